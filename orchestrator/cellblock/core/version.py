@@ -1,0 +1,3 @@
+"""The release of Cellblock."""
+
+VERSION = "0.1.0"
