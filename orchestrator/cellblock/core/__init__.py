@@ -1,0 +1,1 @@
+"""Types that every other layer shares: values, events, policy, settings and errors."""

@@ -1,0 +1,141 @@
+"""A policy: what a job's sandboxes get, and what its sessions may do and spend."""
+
+from typing import Annotated, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from cellblock.core.values import GIB, MIB, Frozen, Size
+
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Rate = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Room = Annotated[Size, Field(ge=MIB)]
+
+KERNEL_MEMORY = 128 * MIB
+"""What the writable places, which are held in memory, must leave for the bridge and kernel."""
+
+
+class Places(Frozen):
+    """The size of each writable place in a sandbox."""
+
+    workspace: int
+    artifacts: int
+    tmp: int
+    shm: int
+    children: int
+
+
+class SandboxPolicy(Frozen):
+    image: str | None = None
+    runtime: str | None = None
+    memory: Room = 2 * GIB
+    cpus: Positive = 1
+    pids: Annotated[int, Field(ge=32)] = 256
+    workspace: Room = GIB
+    artifacts: Room = 256 * MIB
+
+    @property
+    def _spare(self) -> int:
+        return self.memory - self.workspace - self.artifacts - KERNEL_MEMORY
+
+    @property
+    def places(self) -> Places:
+        small = min(64 * MIB, self._spare // 10)
+        return Places(
+            workspace=self.workspace,
+            artifacts=self.artifacts,
+            tmp=min(self.memory // 4, self._spare - 2 * small),
+            shm=small,
+            children=small,
+        )
+
+    @model_validator(mode="after")
+    def _leaves_memory(self) -> Self:
+        if self._spare < 10 * MIB:
+            raise ValueError(
+                f"workspace ({self.workspace // MIB} MiB) and artifacts ({self.artifacts // MIB} "
+                f"MiB) are held in memory ({self.memory // MIB} MiB), and must leave 128 MiB for "
+                "the kernel and 10 MiB for /tmp; raise sandbox.memory or lower the other two"
+            )
+        return self
+
+
+class Limits(Frozen):
+    cell_seconds: Positive = 300
+    cell_cpu_seconds: Positive | None = None
+    output_chars: Annotated[int, Field(ge=100, le=1_000_000)] = 65536
+    requests_per_cell: Annotated[int, Field(ge=0)] = 256
+    steps: Count = 100
+    snapshot: Annotated[Size, Field(ge=0)] = 64 * MIB
+
+
+class Delegation(Frozen):
+    max_depth: Annotated[int, Field(ge=0, le=16)] = 2
+    max_concurrent_children: Count = 4
+    max_sessions: Count = 64
+    models: tuple[str, ...] = ()
+
+
+class Price(Frozen):
+    """Dollars for a million tokens."""
+
+    input: Rate
+    output: Rate
+    cache_read: Rate | None = None
+    cache_write: Rate | None = None
+
+
+class Budget(Frozen):
+    max_tokens: Count = 5_000_000
+    max_seconds: Positive = 3600
+    max_usd: Positive | None = None
+    prices: dict[str, Price] = {}
+    batch_max_tokens: Count | None = None
+    batch_max_usd: Positive | None = None
+
+
+class Tests(Frozen):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    setup: str | None = None
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    junit: str | None = None
+    workdir: str | None = None
+    env: dict[str, str] = {}
+    python: str | None = None
+    version: str | None = None
+    seconds: Positive = 1800
+
+
+class Context(Frozen):
+    window_tokens: Annotated[int, Field(ge=1000)] | None = None
+    reply_tokens: Count = 16384
+
+
+class Grants(Frozen):
+    packages: bool | tuple[str, ...] = True
+    """On, off, or the projects that may be installed."""
+    fetch: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()
+    skills: tuple[str, ...] = ()
+    goals: bool = True
+    heartbeats: bool = True
+    compact: bool = True
+
+
+class Policy(Frozen):
+    sandbox: SandboxPolicy = Field(default_factory=SandboxPolicy)
+    limits: Limits = Field(default_factory=Limits)
+    delegation: Delegation = Field(default_factory=Delegation)
+    budget: Budget = Field(default_factory=Budget)
+    tests: Tests = Field(default_factory=Tests)
+    context: Context = Field(default_factory=Context)
+    grants: Grants = Field(default_factory=Grants)
+
+    def changed(self, **sections: dict[str, object]) -> "Policy":
+        """A copy with some keys replaced: `policy.changed(limits={"steps": 5})`."""
+        data = self.model_dump()
+        return Policy.model_validate(
+            {name: keys | sections.get(name, {}) for name, keys in data.items()}
+        )

@@ -1,0 +1,150 @@
+"""What a job gives back. `JobResult` is the object that `--json` prints."""
+
+import hashlib
+from typing import Literal, get_args
+
+from pydantic import Field
+
+from cellblock.core.values import Open
+
+Kind = Literal["run", "review", "audit"]
+Status = Literal[
+    "queued", "running", "waiting", "completed", "failed", "cancelled", "exhausted", "incomplete"
+]
+Severity = Literal["low", "medium", "high", "critical"]
+Proof = Literal["reproduced", "demonstrated", "not_reproduced", "none"]
+Side = Literal["base", "head"]
+
+LIVE: frozenset[Status] = frozenset({"queued", "running", "waiting"})
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+
+
+class Usage(Open):
+    """`input_tokens` includes the cached ones. An unknown price is None, never 0."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost_usd: float | None = None
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        costs = [usage.cost_usd for usage in (self, other) if usage.tokens or usage.cost_usd]
+        known = [cost for cost in costs if cost is not None]
+        return Usage(
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            cache_read_tokens=self.cache_read_tokens + other.cache_read_tokens,
+            cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
+            cost_usd=round(sum(known), 10) if known and known == costs else None,
+        )
+
+
+class Finding(Open):
+    path: str
+    line: int = 1
+    severity: Severity
+    title: str
+    detail: str = ""
+    origin: Literal["tests", "static", "agent"]
+    proof: Proof = "none"
+    rule: str = ""
+    fingerprint: str = ""
+    test: str | None = None
+    """The id of the failing test."""
+    reproducer: str | None = None
+    output: str | None = None
+    """What the reproducer or the test printed."""
+    source: str | None = None
+    """In an audit, the repository."""
+    state: Literal["new", "known", "fixed"] | None = None
+    """In an audit with a baseline."""
+
+
+def fingerprint(*parts: str) -> str:
+    """Name a finding by what stays the same when its code moves, so never by a line number."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+class Check(Open):
+    name: str
+    side: Side
+    status: Literal["ran", "partial", "not_run"]
+    passed: int = 0
+    failed: int = 0
+    skipped: int = 0
+    reason: str | None = None
+
+
+class Coverage(Open):
+    path: str
+    status: Literal["examined", "skipped"]
+    reason: str | None = None
+
+
+class Repository(Open):
+    source: str
+    commit: str | None = None
+    status: str
+    error: str | None = None
+    job_id: str | None = None
+
+
+class Session(Open):
+    id: str
+    name: str
+    parent_id: str | None = None
+    depth: int = 0
+    status: Status = "queued"
+    usage: Usage = Field(default_factory=Usage)
+    dir: str | None = None
+    model: str | None = None
+    parent_step: int | None = None
+    """The step of the parent that spawned it, which its usage is attributed to."""
+    started: float | None = None
+    ended: float | None = None
+    error: str | None = None
+
+
+class Outcome(Open):
+    """The part of a result that the job's workflow decides."""
+
+    status: Status = "queued"
+    answer: str = ""
+    error: str | None = None
+    findings: tuple[Finding, ...] = ()
+    checks: tuple[Check, ...] = ()
+    coverage: tuple[Coverage, ...] = ()
+    repositories: tuple[Repository, ...] = ()
+    notes: tuple[str, ...] = ()
+    """What a reader must know about the report, such as that no model took part."""
+
+
+class JobResult(Outcome):
+    id: str
+    kind: Kind
+    title: str = ""
+    model: str | None = None
+    created: float = 0
+    ended: float | None = None
+    follows: str | None = None
+    """The finished job that this one continues."""
+    usage: Usage = Field(default_factory=Usage)
+    sessions: tuple[Session, ...] = ()
+
+
+class JobSummary(Open):
+    """A row of `cellblock ls`."""
+
+    id: str
+    kind: Kind
+    status: Status
+    title: str
+    created: float
+    ended: float | None = None
+    findings: int = 0
+    usage: Usage = Field(default_factory=Usage)

@@ -1,0 +1,93 @@
+"""Settings, read from the environment."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import platformdirs
+from pydantic import AfterValidator, Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from cellblock.core.errors import UsageError
+from cellblock.core.values import Size
+
+Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+
+
+def _foreign(name: str) -> Any:
+    return Field(default=None, validation_alias=name)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="CELLBLOCK_", env_ignore_empty=True, frozen=True, str_strip_whitespace=True
+    )
+
+    home: Folder = Field(default_factory=lambda: platformdirs.user_data_path("cellblock"))
+    store: Folder | None = None
+    redis_url: SecretStr | None = None
+    url: str | None = None
+    token: SecretStr | None = None
+    model: str | None = None
+
+    max_running: int | None = Field(default=None, ge=1)
+    """Sessions running at once across the fleet."""
+    node_slots: int | None = Field(default=None, ge=1)
+    """Sessions running at once on one node."""
+    max_sandboxes: int | None = Field(default=None, ge=1)
+    warm: int | None = Field(default=None, ge=0)
+    idle_seconds: float = Field(default=300, gt=0)
+    """How long a local fleet that was started on demand outlives its last job."""
+    lease_seconds: float = Field(default=10, ge=1)
+    retention_days: float | None = Field(default=None, gt=0)
+    max_source: Size = 2**31
+    """The most that a source may hold, whatever a policy's workspace allows."""
+
+    policies: Folder | None = None
+    """A folder of the operator's named policies. Default: `policies` in the home."""
+    skills: str = ""
+    """Folders of skills, separated like PATH."""
+    tools: Folder | None = None
+    """The file that describes MCP servers. Default: `tools.toml` in the home."""
+
+    anthropic_api_key: SecretStr | None = _foreign("ANTHROPIC_API_KEY")
+    anthropic_base_url: str | None = _foreign("ANTHROPIC_BASE_URL")
+    openai_api_key: SecretStr | None = _foreign("OPENAI_API_KEY")
+    openai_base_url: str | None = _foreign("OPENAI_BASE_URL")
+    github_token: SecretStr | None = _foreign("GITHUB_TOKEN")
+    github_api_url: str | None = _foreign("GITHUB_API_URL")
+    gitlab_token: SecretStr | None = _foreign("GITLAB_TOKEN")
+
+    @property
+    def store_folder(self) -> Path:
+        return self.store or self.home / "store"
+
+    @property
+    def cache_folder(self) -> Path:
+        return self.home / "cache"
+
+    @property
+    def policy_folder(self) -> Path:
+        return self.policies or self.home / "policies"
+
+    @property
+    def provider_digest(self) -> str:
+        """Tells apart two sets of provider keys and endpoints. Empty where there are none."""
+        keys = (self.anthropic_api_key, self.openai_api_key)
+        values = [key and key.get_secret_value() for key in keys]
+        values += [self.anthropic_base_url, self.openai_base_url]
+        return hashlib.sha256(repr(values).encode()).hexdigest()[:16] if any(values) else ""
+
+    @property
+    def skill_folders(self) -> list[Path]:
+        listed = [Path(path).expanduser() for path in self.skills.split(os.pathsep) if path]
+        return [self.home / "skills", *listed]
+
+
+def load_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise UsageError(f"CELLBLOCK_{str(problem['loc'][0]).upper()}: {problem['msg']}.") from None

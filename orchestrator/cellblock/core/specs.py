@@ -1,0 +1,114 @@
+"""What a user asks for, and the jobs and sessions that are made from it."""
+
+from typing import Self
+
+from pydantic import JsonValue, model_validator
+
+from cellblock.core.conversation import Thinking
+from cellblock.core.policy import Policy
+from cellblock.core.results import Kind
+from cellblock.core.values import Frozen
+
+
+class AuditEntry(Frozen):
+    source: str
+    ref: str | None = None
+
+
+class JobRequest(Frozen):
+    kind: Kind = "run"
+    prompt: str | None = None
+    script: str | None = None
+    """The text of a script of cells."""
+    source: str | None = None
+    """A path, a git URL, or in a review the URL of a pull request."""
+    ref: str | None = None
+    base: str | None = None
+    head: str | None = None
+    patch: str | None = None
+    """The path of a patch file."""
+    entries: tuple[AuditEntry, ...] = ()
+    baseline: str | None = None
+    ignore: tuple[str, ...] = ()
+    """Fingerprints of findings to dismiss."""
+    allow_failed: int = 0
+    model: str | None = None
+    thinking: Thinking | None = None
+    policy: str | None = None
+    """A name or the path of a file."""
+    overrides: tuple[str, ...] = ()
+    """`key=value`, as for `--set`."""
+    interactive: bool = False
+    """At the end of each turn, wait for a message."""
+    follows: str | None = None
+    """The session of a finished job whose conversation this one continues."""
+
+    @model_validator(mode="after")
+    def _one_task(self) -> Self:
+        if self.prompt is not None and self.script is not None:
+            raise ValueError("give a prompt or a script, not both")
+        return self
+
+
+class JobSpec(Frozen):
+    """A request with its policy and model settled."""
+
+    id: str
+    request: JobRequest
+    workflow: str
+    """The name under which its workflow is registered."""
+    title: str
+    policy: Policy
+    model: str | None
+    created: float
+    owner: str | None = None
+    """The owner of the API token that submitted it."""
+    parent: str | None = None
+    """The audit that it is part of."""
+    clone_hosts: tuple[str, ...] | None = None
+    """When set, sources come only from these hosts, and never from a path."""
+
+
+class Input(Frozen):
+    """One of the job's blobs, put into each sandbox of a session."""
+
+    blob: str
+    path: str
+    """A file, or with `unpack` the folder that a tar is unpacked into."""
+    unpack: bool = False
+    size: int = 0
+    """The memory that it takes there, which admission counts."""
+
+
+class Export(Frozen):
+    """A file or folder of the sandbox, kept as an opaque tar in the job's blobs."""
+
+    path: str
+    blob: str
+    limit: int
+
+
+class SessionSpec(Frozen):
+    name: str
+    policy: Policy
+    prompt: str | None = None
+    cells: tuple[str, ...] | None = None
+    """A script. Without one, `model` drives the session."""
+    model: str | None = None
+    thinking: Thinking | None = None
+    output: dict[str, JsonValue] | None = None
+    guidance: str = ""
+    """Added to the system prompt, here and in children."""
+    workspace: Input | None = None
+    """The source that becomes /workspace. Edits to it come out as `changes.patch`."""
+    inputs: tuple[Input, ...] = ()
+    setup: tuple[str, ...] = ()
+    """Cells that run first in every new kernel, here and in children, unseen by the model."""
+    exports: tuple[Export, ...] = ()
+    """Saved when the session completes."""
+    packages: bool = False
+    """Whether it may use the package mirror."""
+    internal: bool = False
+    """One of our own checks: no snapshot, no `changes.patch`, not counted in `max_sessions`."""
+    interactive: bool = False
+    follows: str | None = None

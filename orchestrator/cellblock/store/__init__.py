@@ -1,0 +1,1 @@
+"""Owner-only folders that hold each job's sources, logs, artifacts and result."""
