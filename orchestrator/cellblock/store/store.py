@@ -168,7 +168,7 @@ class Store:
 
     def recall(self, key: str) -> str | None:
         memo = read_record(self._memo(key), _Memo)
-        return memo and memo.value
+        return memo.value if memo else None
 
     def _memo(self, key: str) -> Path:
         return self.root / "memos" / f"{hashlib.sha256(key.encode()).hexdigest()}.json"
