@@ -58,6 +58,10 @@ class Settings(BaseSettings):
     github_token: SecretStr | None = _foreign("GITHUB_TOKEN")
     github_api_url: str | None = _foreign("GITHUB_API_URL")
     gitlab_token: SecretStr | None = _foreign("GITLAB_TOKEN")
+    gitlab_url: str | None = _foreign("GITLAB_URL")
+    """The GitLab that GITLAB_TOKEN belongs to."""
+    ci_server_url: str | None = _foreign("CI_SERVER_URL")
+    """The same, as GitLab CI sets it."""
 
     @property
     def store_folder(self) -> Path:

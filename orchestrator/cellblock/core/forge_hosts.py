@@ -1,0 +1,71 @@
+"""Which host each forge token belongs to. API calls and git both ask `credential_for`."""
+
+import re
+from dataclasses import dataclass, field
+
+from cellblock.core.errors import UsageError
+from cellblock.core.settings import Settings
+from cellblock.core.text import one_line
+
+GITHUB = "https://github.com"
+GITHUB_API = "https://api.github.com"
+GITLAB = "https://gitlab.com"
+
+# Stricter than a URL parser, so that git and httpx cannot find another host in what it accepts.
+_ORIGIN = re.compile(
+    r"(https?)://(?:[\w.%:~-]+@)?([\w.-]+|\[[0-9a-f:]+\])(?::(\d{1,5}))?(?=[/?#]|\Z)",
+    re.ASCII | re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Credential:
+    username: str
+    """What git gives beside the token in basic authentication."""
+    token: str = field(repr=False)
+
+
+def origin_of(url: str) -> str | None:
+    """`scheme://host[:port]` in one spelling, or None if `url` is not a plain HTTP address."""
+    match = _ORIGIN.match(url)
+    if match is None:
+        return None
+    scheme, host, port = match[1].lower(), match[2].lower(), match[3]
+    usual = port in (None, "443" if scheme == "https" else "80")
+    return f"{scheme}://{host}" if usual else f"{scheme}://{host}:{port}"
+
+
+def github_api(settings: Settings) -> str:
+    return _address("GITHUB_API_URL", settings.github_api_url or GITHUB_API)
+
+
+def github_site(settings: Settings) -> str:
+    """Enterprise Server has its API under /api/v3; GitHub's own clouds on a host named api."""
+    api = github_api(settings)
+    origin = origin_of(api) or api
+    return origin.replace("://api.", "://", 1) if origin == api else origin
+
+
+def gitlab_site(settings: Settings) -> str:
+    """With a path, where GitLab is served under one."""
+    return _address("GITLAB_URL", settings.gitlab_url or settings.ci_server_url or GITLAB)
+
+
+def credential_for(url: str, settings: Settings) -> Credential | None:
+    """The token for `url`, if the settings name its scheme, host and port as the token's home."""
+    origin = origin_of(url)
+    if origin is None:
+        return None
+    if settings.github_token and origin in (origin_of(github_api(settings)), github_site(settings)):
+        return Credential("x-access-token", settings.github_token.get_secret_value())
+    if settings.gitlab_token and origin == origin_of(gitlab_site(settings)):
+        return Credential("oauth2", settings.gitlab_token.get_secret_value())
+    return None
+
+
+def _address(setting: str, value: str) -> str:
+    url = value if "://" in value else f"https://{value}"
+    match = _ORIGIN.match(url)
+    if match is None:
+        raise UsageError(f"{setting} is {one_line(value)!r}; give an address like https://HOST.")
+    return f"{origin_of(url)}{url[match.end() :].rstrip('/')}"
