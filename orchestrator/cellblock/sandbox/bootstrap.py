@@ -1,0 +1,53 @@
+"""A stand-in for Debian's image, made with mmdebstrap, for machines that cannot pull."""
+
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from docker import DockerClient
+
+from cellblock.core.errors import UsageError
+from cellblock.core.text import one_line
+from cellblock.sandbox.downloads import SUITE, apt_options, debian_sources, without_logins
+
+_UNWANTED = ("doc", "man", "info", "locale")
+# The mirror may have a login in its address, and apt's options a proxy's.
+_FORGET = (
+    'rm -f "$1"/etc/apt/apt.conf.d/99mmdebstrap "$1"/etc/hostname "$1"/etc/resolv.conf; '
+    'sed -i -E "s,://[^/ ]*@,://," "$1"/etc/apt/sources.list'
+)
+
+
+def bootstrap(client: DockerClient, tag: str) -> None:
+    if not shutil.which("mmdebstrap"):
+        raise UsageError(
+            f"debian:{SUITE}-slim cannot be pulled; let Docker reach a registry, `docker load` "
+            "that image, or install mmdebstrap so that Cellblock can make a stand-in."
+        )
+    with tempfile.TemporaryDirectory(prefix="cellblock-") as folder:
+        options, tar = Path(folder, "apt.conf"), Path(folder, "base.tar")
+        options.write_text("\n".join(apt_options()))
+        command = [
+            "mmdebstrap",
+            "--variant=apt",
+            f"--aptopt={options}",
+            "--dpkgopt=force-unsafe-io",
+            *(f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in _UNWANTED),
+            f"--customize-hook={_FORGET}",
+            SUITE,
+            str(tar),
+        ]
+        sources = "\n".join(debian_sources())
+        done = subprocess.run(
+            command + ["-"] * bool(sources), input=sources, capture_output=True, text=True
+        )
+        if done.returncode:
+            errors = [line for line in done.stderr.splitlines() if line.startswith("E:")]
+            why = one_line(without_logins(errors[0] if errors else done.stderr[-200:]))
+            raise UsageError(
+                f"debian:{SUITE}-slim cannot be pulled, and mmdebstrap failed ({why}); "
+                "check that `apt-get update` works here, or `docker load` that image."
+            )
+        repository, _, version = tag.partition(":")
+        client.api.import_image(str(tar), repository=repository, tag=version)

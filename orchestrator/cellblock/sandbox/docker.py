@@ -1,0 +1,41 @@
+"""The connection to the Docker engine that the `docker` command would use."""
+
+import os
+
+import docker
+from docker.context import ContextAPI
+from docker.errors import DockerException
+
+from cellblock.core.errors import UsageError
+from cellblock.core.text import one_line
+
+# Every running session may be in a call at once; docker-py's own default is 10.
+POOL_SIZE = 128
+TIMEOUT_SECONDS = 120
+
+
+def connect() -> docker.DockerClient:
+    host = os.environ.get("DOCKER_HOST")
+    try:
+        if not host:
+            name = os.environ.get("DOCKER_CONTEXT") or None
+            if (context := ContextAPI.get_context(name)) is None:
+                raise UsageError(
+                    "Docker's current context does not exist; pick one from `docker context ls`."
+                )
+            host = context.Host
+        return docker.from_env(
+            timeout=TIMEOUT_SECONDS, max_pool_size=POOL_SIZE, use_ssh_client=True
+        )
+    except (DockerException, OSError, ValueError) as error:
+        raise UsageError(_advice(host or "its usual address", str(error))) from error
+
+
+def _advice(host: str, error: str) -> str:
+    if "paramiko" in error:
+        return f"Docker at {host} is reached over ssh, which needs `pip install paramiko`."
+    if "Permission denied" in error:
+        return f"You may not use Docker at {host}; join the group `docker`, and log in again."
+    if "No such file" in error or "refused" in error:
+        return f"Docker is not running at {host}; install and start it, or set DOCKER_HOST."
+    return f"Docker cannot be reached at {host} ({one_line(error)}); check `docker info`."

@@ -1,0 +1,132 @@
+"""The operator's pip, apt, proxy and certificate settings, as files for a build to use and drop."""
+
+import configparser
+import os
+import re
+import shlex
+import shutil
+import ssl
+import subprocess
+import sys
+from pathlib import Path
+
+import platformdirs
+
+from cellblock.core.errors import UsageError
+
+FOLDER = "/cellblock-build"
+"""Where a build finds these files."""
+
+SUITE = "bookworm"
+_PROXIES = ("http_proxy", "https_proxy", "no_proxy")
+_PIP_OPTIONS = ("index-url", "extra-index-url", "trusted-host", "proxy", "timeout", "retries")
+_CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
+_APT_OPTION = re.compile(r"Acquire::(https?::Proxy\S*|Retries|Check-Valid-Until|Check-Date) ", re.I)
+
+
+def build_files() -> dict[str, bytes]:
+    """By name: `environment` for a shell to source, `apt.conf`, and the files that they name."""
+    pip = _pip_options()
+    variables = {f"PIP_{n.upper().replace('-', '_')}": pip[n] for n in _PIP_OPTIONS if n in pip}
+    for name in _PROXIES:
+        if value := os.environ.get(name) or os.environ.get(name.upper()):
+            variables[name] = variables[name.upper()] = value
+    apt = [
+        *apt_options(),
+        f'Dir::State::Lists "{FOLDER}/lists";',
+        f'Dir::Cache "{FOLDER}/cache";',
+        f'Dir::Etc::netrc "{FOLDER}/apt-auth.conf";',
+        'DPkg::Options:: "--force-unsafe-io";',
+        'Acquire::Languages "none";',
+    ]
+    files = {f"{SUITE}.list": "\n".join(debian_sources()).encode(), "apt-auth.conf": _apt_logins()}
+    if bundle := _ca_bundle(pip.get("cert")):
+        files["ca.pem"] = bundle
+        variables["PIP_CERT"] = variables["SSL_CERT_FILE"] = f"{FOLDER}/ca.pem"
+        apt.append(f'Acquire::https::CaInfo "{FOLDER}/ca.pem";')
+    if "client-cert" in pip:
+        files["client.pem"] = _read(pip["client-cert"], "pip's client-cert")
+        variables["PIP_CLIENT_CERT"] = f"{FOLDER}/client.pem"
+    netrc = Path(os.environ.get("NETRC", "~/.netrc")).expanduser()
+    if ("index-url" in pip or "extra-index-url" in pip) and netrc.is_file():
+        files["netrc"] = _read(str(netrc), "the netrc file")
+        variables["NETRC"] = f"{FOLDER}/netrc"
+    exports = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+    return files | {"environment": _lines(exports), "apt.conf": _lines(apt)}
+
+
+def without_logins(text: str) -> str:
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+
+def apt_options() -> list[str]:
+    """This machine's apt settings that say how to reach a mirror, as lines of apt.conf."""
+    return [line for line in _ask("apt-config", "dump") if _APT_OPTION.match(line)]
+
+
+def debian_sources() -> list[str]:
+    """Where this machine gets Debian from, as lines of sources.list. Empty if it does not."""
+    wanted = ("Origin: Debian", "Component: main", "Identifier: Packages")
+    targets = _ask("apt-get", "indextargets", "--format", "$(REPO_URI) $(CODENAME)", *wanted)
+    suites = (SUITE, f"{SUITE}-updates", f"{SUITE}-security")
+    found = [target for target in dict.fromkeys(targets) if target.split()[-1] in suites]
+    remote = [target for target in found if target.startswith(("http:", "https:"))]
+    has_release = any(target.endswith(f" {SUITE}") for target in remote)
+    return [f"deb {target} main" for target in remote] if has_release else []
+
+
+def _ask(*command: str) -> list[str]:
+    if not shutil.which(command[0]):
+        return []
+    return subprocess.run(command, capture_output=True, text=True, check=False).stdout.splitlines()
+
+
+def _apt_logins() -> bytes:
+    paths = [Path("/etc/apt/auth.conf"), *Path("/etc/apt/auth.conf.d").glob("*.conf")]
+    return b"\n".join(path.read_bytes() for path in paths if os.access(path, os.R_OK))
+
+
+def _pip_options() -> dict[str, str]:
+    """What `pip install` would use here. An installed Cellblock may have no pip to ask."""
+    named = os.environ.get("PIP_CONFIG_FILE")
+    folders = [
+        *reversed(platformdirs.site_config_dir("pip", multipath=True).split(os.pathsep)),
+        "/etc",
+        *(Path.home() / name for name in (".pip", ".config/pip")),
+        platformdirs.user_config_dir("pip"),
+        sys.prefix,
+    ]
+    paths = [*(Path(folder, "pip.conf") for folder in folders), *([named] if named else [])]
+    parser = configparser.RawConfigParser()
+    try:
+        parser.read([] if named == os.devnull else paths, encoding="utf-8-sig")
+    except (configparser.Error, UnicodeError) as error:
+        raise UsageError("pip's settings cannot be read; `pip config list` says why.") from error
+    pairs = [p for name in ("global", "install") if name in parser for p in parser[name].items()]
+    pairs += [(name[4:], value) for name, value in os.environ.items() if name.startswith("PIP_")]
+    return {
+        name.lower().replace("_", "-").removeprefix("default-"): " ".join(value.split())
+        for name, value in pairs
+        if value
+    }
+
+
+def _ca_bundle(pip_cert: str | None) -> bytes:
+    """The system's authorities and those that the operator names, so that pip and apt have both."""
+    named = {"pip's cert": pip_cert, **{name: os.environ.get(name) for name in _CA_VARIABLES}}
+    named["the system's CA bundle"] = ssl.get_default_verify_paths().cafile
+    bundles = [_read(path, what) for what, path in named.items() if path]
+    return b"\n".join(dict.fromkeys(bundles))
+
+
+def _read(path: str, what: str) -> bytes:
+    try:
+        return Path(path).expanduser().read_bytes()
+    except OSError as error:
+        raise UsageError(
+            f"{path} ({what}) cannot be read: {error.strerror}; correct or unset that setting."
+        ) from error
+
+
+def _lines(lines: list[str]) -> bytes:
+    return "".join(f"{line}\n" for line in lines).encode()

@@ -1,0 +1,114 @@
+"""The worker image: a base, a runtime layer that downloads, and the worker's code on top.
+
+Each tag is a digest of what went into it, so an image that exists is up to date.
+"""
+
+from docker import DockerClient
+from docker.errors import APIError
+
+from cellblock.core.bundled import bundled
+from cellblock.core.errors import UsageError
+from cellblock.core.text import one_line
+from cellblock.sandbox.bootstrap import bootstrap
+from cellblock.sandbox.layers import (
+    KIND,
+    Progress,
+    building,
+    digest,
+    inspect,
+    run_dockerfile,
+    run_script,
+)
+
+DEBIAN = "debian:bookworm-slim"
+STAND_IN = "cellblock-base:bookworm"
+LATEST = "cellblock-worker:latest"
+
+_BIN = "/opt/cellblock/bin"
+_USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+def ensure_image(client: DockerClient, base: str | None, progress: Progress) -> str:
+    """The tag of the worker image on `base`, or of the default one. Builds only what changed."""
+    folder = bundled("worker-image")
+    installer = {name: (folder / name).read_bytes() for name in ("install.sh", "requirements.lock")}
+    base_id = _own_image(client, base, progress) if base else ""
+    runtime = f"cellblock-runtime:{digest(installer | {'base': base_id.encode()})}"
+    code = _worker_files()
+    tag = f"cellblock-worker:{digest(code | {'runtime': runtime.encode()})}"
+    found = inspect(client, tag)
+    if found is None:
+        with building(client, runtime, progress):
+            if inspect(client, runtime) is None:
+                _build_runtime(client, base, installer, runtime, progress)
+            if inspect(client, tag) is None:
+                progress("Adding the worker to the image")
+                run_dockerfile(client, code, tag, {"RUNTIME": runtime})
+    if not base and (found is None or LATEST not in found["RepoTags"]):
+        client.api.tag(tag, *LATEST.split(":"))
+    return tag
+
+
+def base_image(client: DockerClient, progress: Progress) -> str:
+    """Debian's image, or a stand-in for it where it cannot be pulled."""
+    with building(client, DEBIAN, progress):
+        for name in (DEBIAN, STAND_IN):
+            if inspect(client, name):
+                return name
+        if pull(client, DEBIAN, progress) is None:
+            return DEBIAN
+        progress(f"{DEBIAN} cannot be pulled; making a stand-in with mmdebstrap")
+        bootstrap(client, STAND_IN)
+        return STAND_IN
+
+
+def pull(client: DockerClient, name: str, progress: Progress) -> str | None:
+    """Returns why the image could not be pulled, or None."""
+    progress(f"Pulling {name}")
+    try:
+        errors = [event.get("error") for event in client.api.pull(name, stream=True, decode=True)]
+    except APIError as error:
+        return one_line(str(error.explanation))
+    return next((one_line(error) for error in errors if error), None)
+
+
+def _own_image(client: DockerClient, name: str, progress: Progress) -> str:
+    found = inspect(client, name)
+    if found is None:
+        why = pull(client, name, progress)
+        if (found := inspect(client, name)) is None:
+            raise UsageError(
+                f"sandbox.image {name} is not on this engine and cannot be pulled ({why}); "
+                "check its name, or build or `docker pull` it first."
+            )
+    return str(found["Id"])
+
+
+def _worker_files() -> dict[str, bytes]:
+    folder = bundled("worker-image")
+    files = {"Dockerfile": (folder / "Dockerfile").read_bytes()}
+    for path in (folder / "cellblock_worker").rglob("*"):
+        name = path.relative_to(folder)
+        if path.is_file() and not any(p.startswith((".", "__pycache__")) for p in name.parts):
+            files[name.as_posix()] = path.read_bytes()
+    return files
+
+
+def _build_runtime(
+    client: DockerClient, base: str | None, files: dict[str, bytes], tag: str, progress: Progress
+) -> None:
+    start = base or base_image(client, progress)
+    progress(f"Building the worker image on {start}; this happens once")
+    inherited = (client.api.inspect_image(start)["Config"] or {}).get("Env") or []
+    variables = {"LANG": "C.UTF-8", "PATH": _USUAL_PATH}
+    variables |= {name: value for name, _, value in (pair.partition("=") for pair in inherited)}
+    path = variables["PATH"]
+    variables |= {"HOME": "/tmp/home", "PATH": f"{path}:{_BIN}" if base else f"{_BIN}:{path}"}
+    config = {
+        "Env": [f"{name}={value}" for name, value in variables.items()],
+        "Entrypoint": [f"{_BIN}/python", "-I", "-m", "cellblock_worker"],
+        "Cmd": [],
+        "WorkingDir": "/workspace",
+        "Labels": {KIND: "worker"},
+    }
+    run_script(client, start, files, tag, config, progress)
