@@ -1,4 +1,4 @@
-"""Which host each forge token belongs to. API calls and git both ask `credential_for`."""
+"""Which host each forge token belongs to. API calls and git both ask here."""
 
 import re
 from dataclasses import dataclass, field
@@ -51,15 +51,26 @@ def gitlab_site(settings: Settings) -> str:
     return _address("GITLAB_URL", settings.gitlab_url or settings.ci_server_url or GITLAB)
 
 
+def github_token_for(url: str, settings: Settings) -> str | None:
+    token = settings.github_token
+    if token and origin_of(url) in (origin_of(github_api(settings)), github_site(settings)):
+        return token.get_secret_value()
+    return None
+
+
+def gitlab_token_for(url: str, settings: Settings) -> str | None:
+    token = settings.gitlab_token
+    if token and origin_of(url) == origin_of(gitlab_site(settings)):
+        return token.get_secret_value()
+    return None
+
+
 def credential_for(url: str, settings: Settings) -> Credential | None:
-    """The token for `url`, if the settings name its scheme, host and port as the token's home."""
-    origin = origin_of(url)
-    if origin is None:
-        return None
-    if settings.github_token and origin in (origin_of(github_api(settings)), github_site(settings)):
-        return Credential("x-access-token", settings.github_token.get_secret_value())
-    if settings.gitlab_token and origin == origin_of(gitlab_site(settings)):
-        return Credential("oauth2", settings.gitlab_token.get_secret_value())
+    """What git may give to `url`: a token whose home is that very scheme, host and port."""
+    if token := github_token_for(url, settings):
+        return Credential("x-access-token", token)
+    if token := gitlab_token_for(url, settings):
+        return Credential("oauth2", token)
     return None
 
 
