@@ -1,0 +1,1 @@
+"""The checks that a job runs in its sandboxes."""
