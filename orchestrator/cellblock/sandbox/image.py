@@ -10,6 +10,7 @@ from cellblock.core.bundled import bundled
 from cellblock.core.errors import UsageError
 from cellblock.core.text import one_line
 from cellblock.sandbox.bootstrap import bootstrap
+from cellblock.sandbox.graft import graft_worker
 from cellblock.sandbox.layers import (
     KIND,
     Progress,
@@ -43,7 +44,8 @@ def ensure_image(client: DockerClient, base: str | None, progress: Progress) -> 
                 _build_runtime(client, base, installer, runtime, progress)
             if inspect(client, tag) is None:
                 progress("Adding the worker to the image")
-                run_dockerfile(client, code, tag, {"RUNTIME": runtime})
+                if not graft_worker(client, runtime, code, tag):
+                    run_dockerfile(client, code, tag, {"RUNTIME": runtime})
     if not base and (found is None or LATEST not in found["RepoTags"]):
         client.api.tag(tag, *LATEST.split(":"))
     return tag

@@ -79,7 +79,7 @@ def run_script(
     try:
         folder = downloads.FOLDER.lstrip("/")
         inside = {f"{folder}/{name}": content for name, content in (settings | dict(files)).items()}
-        client.api.put_archive(container, "/", _tar(inside))
+        client.api.put_archive(container, "/", tar_of(inside))
         _run(client, container, base, progress)
         progress("Saving the image")
         repository, _, version = tag.partition(":")
@@ -124,7 +124,7 @@ def run_dockerfile(
     client: DockerClient, files: Mapping[str, bytes], tag: str, arguments: dict[str, str]
 ) -> None:
     events = client.api.build(
-        fileobj=io.BytesIO(_tar(files)),
+        fileobj=io.BytesIO(tar_of(files)),
         custom_context=True,
         tag=tag,
         buildargs=arguments,
@@ -142,7 +142,7 @@ def run_dockerfile(
             )
 
 
-def _tar(files: Mapping[str, bytes]) -> bytes:
+def tar_of(files: Mapping[str, bytes]) -> bytes:
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as tar:
         for name, content in sorted(files.items()):
