@@ -3,6 +3,8 @@
 CellblockError
 ├── UsageError              bad usage or settings, before anything is spent (exit 2)
 │   ├── NotFound
+│   ├── MissingSource
+│   ├── EmptySource
 │   ├── TooLarge
 │   └── QueueFull
 ├── FleetError              Redis or the API cannot be reached
@@ -31,6 +33,14 @@ class UsageError(CellblockError):
 
 class NotFound(UsageError):
     """No such job, session or file."""
+
+
+class MissingSource(UsageError):
+    """No such folder or repository, or none that these credentials may see."""
+
+
+class EmptySource(UsageError):
+    """The repository has no commit, or no file."""
 
 
 class TooLarge(UsageError):
