@@ -1,0 +1,113 @@
+"""What an adapter supplies: the wire format of one protocol, and nothing else."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from cellblock.core.conversation import AssistantMessage, ModelRequest, ToolCall, ToolResult
+from cellblock.core.results import Usage
+from cellblock.core.settings import Settings
+from cellblock.providers.endpoint import Endpoint
+from cellblock.providers.faults import Fault
+from cellblock.providers.tool import RawCall
+
+Json = dict[str, Any]
+"""A piece of a provider's wire format. It goes no further than this package."""
+
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+def dump(value: object) -> bytes:
+    return _encode(value).encode(errors="replace")
+
+
+def count(fields: Json | None, key: str) -> int:
+    """A token count. Budgets are settled with it, so nonsense counts as not reported."""
+    value = (fields or {}).get(key)
+    return int(value) if isinstance(value, int | float) and 0 <= value < 2**40 else 0
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """A conversation, encoded."""
+
+    turns: list[bytes]
+    """The user's and the model's by turns, first and last the user's."""
+    lists_tool: bool
+    """A history with calls in it needs the tool defined, even when it may not be called."""
+    key: str
+    """The same for every call of one conversation."""
+
+
+def assemble(fields: Json, key: str, turns: list[bytes]) -> bytes:
+    """A JSON object of `fields`, and last `key` with the turns as a list."""
+    first = b'%b,"%b":[%b' % (dump(fields)[:-1], key.encode(), turns[0])
+    if len(turns) == 1:
+        return first + b"]}"
+    return b",".join([first, *turns[1:-1], turns[-1] + b"]}"])
+
+
+class Reader(ABC):
+    """Gathers one reply from the events of its stream."""
+
+    def __init__(self, on_text: Callable[[str], None]) -> None:
+        self._on_text = on_text
+        self.text: list[str] = []
+        self.calls: list[RawCall] = []
+        self.usage = Usage()
+        self.stop: Literal["end", "length", "refusal"] | None = None
+        """Set once the reply is known to be whole."""
+
+    def say(self, text: str | None) -> None:
+        if text:
+            self.text.append(text)
+            self._on_text(text)
+
+    @abstractmethod
+    def feed(self, event: Json) -> None:
+        """Take one event. Raises `Fault` for an error event."""
+
+    @abstractmethod
+    def native(self, calls: Sequence[ToolCall]) -> list[Json]:
+        """The content to replay, where `calls` are `self.calls` after checking. May be empty."""
+
+
+class Adapter(ABC):
+    path: ClassVar[str]
+    """Of a call, below the base URL."""
+    seller: ClassVar[str | None] = None
+    """Whose price list applies. With None it goes by the address."""
+    reader: ClassVar[type[Reader]]
+
+    endpoint: Endpoint
+    headers: Mapping[str, str]
+    lookup: str
+    """The path that describes the model."""
+
+    def __init__(self, model: str, settings: Settings) -> None:
+        self.model = model
+
+    @abstractmethod
+    def user_turn(self, results: Sequence[ToolResult], texts: Sequence[str]) -> list[Json]:
+        """There is at least one result or text, and none is blank."""
+
+    @abstractmethod
+    def model_turn(self, message: AssistantMessage) -> list[Json]:
+        """Rebuild a reply from its text and calls, of which it has at least one."""
+
+    @abstractmethod
+    def body(self, request: ModelRequest, prompt: Prompt) -> bytes: ...
+
+    @abstractmethod
+    def concede(self, fault: Fault, request: ModelRequest) -> bool:
+        """Give up an option that `fault` objects to. False if there is none left to give up."""
+
+    @abstractmethod
+    def lacks_model(self, answer: Json | Fault) -> bool:
+        """Whether the answer from `lookup` says beyond doubt that there is no such model."""
+
+    def window(self, answer: Json) -> int | None:
+        """The window that the answer from `lookup` gives."""
+        return None

@@ -1,0 +1,77 @@
+"""Where a provider is, and the key that it takes."""
+
+import re
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import httpx
+from pydantic import SecretStr
+
+from cellblock.core.errors import UsageError
+from cellblock.core.text import one_line
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    variables: str
+    """What its two settings start with: ANTHROPIC or OPENAI."""
+    base: str = field(repr=False)
+    key: str = field(repr=False)
+
+    @classmethod
+    def of(cls, variables: str, base: str, key: SecretStr | None, *, needs_key: bool) -> "Endpoint":
+        secret = key.get_secret_value().strip() if key else ""
+        if needs_key and not secret:
+            raise UsageError(f"{variables}_API_KEY is not set; export it, or pick another model.")
+        if not re.fullmatch(r"[ -~]*", secret):
+            raise UsageError(
+                f"{variables}_API_KEY holds a line break or a character outside ASCII; "
+                "copy the key again."
+            )
+        endpoint = cls(variables, base, secret)
+        if not _is_address(base):
+            raise UsageError(
+                f"{endpoint.url_variable} is not a URL; it must start with http:// or https://."
+            )
+        return endpoint
+
+    @property
+    def url_variable(self) -> str:
+        return f"{self.variables}_BASE_URL"
+
+    @property
+    def key_variable(self) -> str:
+        return f"{self.variables}_API_KEY"
+
+    @property
+    def origin(self) -> str:
+        """The part of the address that is safe to show."""
+        url = self.url("")
+        return f"{url.scheme}://{url.netloc.decode()}"
+
+    def url(self, path: str) -> httpx.URL:
+        return _join(self.base, path)
+
+    def quote(self, text: str) -> str:
+        """One line of what a server or a library said, less any secret that it repeats."""
+        url = self.url("")
+        for secret in (self.key, url.password, url.query.decode()):
+            # Local servers are given keys like "x", and masking those would garble the text.
+            if len(secret) >= 6:
+                text = text.replace(secret, "[key]")
+        # OpenAI repeats the two ends of a wrong key around a row of stars.
+        return re.sub(r"[\w-]*\*{4,}[\w-]*", "[key]", one_line(text, 400))
+
+
+def _is_address(base: str) -> bool:
+    try:
+        url = _join(base, "")
+        return url.scheme in ("http", "https") and bool(url.host) and (url.port or 0) < 2**16
+    except (httpx.InvalidURL, ValueError):
+        return False
+
+
+@lru_cache(maxsize=256)
+def _join(base: str, path: str) -> httpx.URL:
+    root, mark, query = base.partition("?")
+    return httpx.URL(f"{root.rstrip('/')}/{path}{mark}{query}")
