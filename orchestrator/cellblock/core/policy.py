@@ -106,6 +106,8 @@ class Tests(Frozen):
     python: str | None = None
     version: str | None = None
     seconds: Positive = 1800
+    each_seconds: Positive = 120
+    """How long one test may take before it counts as hung."""
 
 
 class Context(Frozen):
