@@ -1,22 +1,22 @@
 #!/bin/sh
 # Turn a base image into a runtime image: the tools, the user, and the virtualenv /opt/cellblock.
-# Runs as root from a folder that also holds the operator's settings. That folder is removed
-# before the container is committed, so no layer ever holds it.
 set -eu
-here="$(dirname "$0")"
-trap 'rm -rf "$here"' EXIT
-. "$here/environment"
-PATH="$PATH:/usr/local/sbin:/usr/sbin:/sbin:/usr/bin:/bin"
+. "$(dirname "$0")/prelude.sh"
+# A base's own settings for where packages go are not meant for our virtualenv.
+unset PYTHONHOME PYTHONPYCACHEPREFIX PYTHONOPTIMIZE PIP_USER PIP_TARGET PIP_PREFIX PIP_CONSTRAINT PIP_REQUIRE_HASHES
 
-step() { echo "step: $*"; }
-refuse() { echo "refused: $*"; exit 1; }
 have() { command -v "$1" >/dev/null 2>&1; }
 
-# Prints the first Python that is new enough and can make a virtualenv.
+# New enough, able to make a virtualenv, and within reach of the sandbox's user (not in /root).
+suitable='
+import ensurepip, os, sys, venv
+assert sys.version_info >= (3, 11)
+os.setgroups([]); os.setgid(10001); os.setuid(10001)
+assert os.access(os.__file__, os.R_OK) and os.access(os.path.realpath(sys.executable), os.X_OK)'
+
 find_python() {
     for name in python3 python python3.14 python3.13 python3.12 python3.11 /usr/bin/python3; do
-        if "$name" -I -c 'import sys, venv, ensurepip; sys.exit(sys.version_info < (3, 11))' \
-            2>/dev/null; then
+        if "$name" -I -c "$suitable" 2>/dev/null; then
             command -v "$name"
             return
         fi
@@ -25,12 +25,7 @@ find_python() {
 }
 
 with_apt() {
-    export DEBIAN_FRONTEND=noninteractive APT_CONFIG="$here/apt.conf"
-    if [ -s "$here/bookworm.list" ] && grep -qx VERSION_CODENAME=bookworm /etc/os-release; then
-        echo "Dir::Etc::SourceList \"$here/bookworm.list\"; Dir::Etc::SourceParts \"-\";" >>"$APT_CONFIG"
-    fi
-    mkdir -p "$here/lists/partial" "$here/cache/archives/partial"
-    apt-get update -qq --error-on=any || apt-get update -qq
+    apt_update
     set --
     for tool in $missing; do
         case "$tool" in
@@ -39,7 +34,7 @@ with_apt() {
             ps) set -- "$@" procps ;;
             python)
                 for name in python3 python3.13 python3.12 python3.11; do
-                    if apt-cache show "$name-venv" 2>/dev/null | grep -Eq '^Version: 3\.(1[1-9]|[2-9][0-9])'; then
+                    if apt-cache -c "$here/apt.conf" show "$name-venv" 2>/dev/null | grep -Eq '^Version: 3\.(1[1-9]|[2-9][0-9])'; then
                         set -- "$@" "$name-venv" "$name-dev"
                         break
                     fi
@@ -47,7 +42,7 @@ with_apt() {
             *) set -- "$@" "$tool" ;;
         esac
     done
-    apt-get install -y -q --no-install-recommends "$@"
+    apt_install "$@"
 }
 
 # $1 is the command that installs. The rest are the names of the compiler, ps and Python there.
@@ -81,7 +76,7 @@ if [ -n "$missing" ]; then
         with_other "dnf install -y --setopt=cachedir=$here/cache" gcc procps-ng "python3.12 python3.12-devel"
     fi
 fi
-python="$(find_python)" || refuse "it has no Python 3.11 or newer with venv, and its package manager offers none"
+python="$(find_python)" || refuse "it has no Python 3.11 or newer with venv that any user may run, and its package manager offers none"
 have git || refuse "it has no git, and no apt-get, apk or dnf to install it"
 
 step "Installing Python packages"
@@ -94,8 +89,10 @@ import ensurepip, glob, sysconfig
 folders = sysconfig.get_config_var("WHEEL_PKG_DIR"), ensurepip.__path__[0] + "/_bundled"
 print([wheel for folder in folders if folder for wheel in glob.glob(folder + "/pip-*.whl")][0])')"
 TMPDIR="$here" PYTHONPATH="$pip" "$venv" -m pip install --no-deps --no-compile --no-cache-dir --no-input \
-    --ignore-installed --disable-pip-version-check --progress-bar off --requirement "$here/requirements.lock"
-ln -s "$(library purelib)" /opt/cellblock/site-packages
+    --disable-pip-version-check --progress-bar off --requirement "$here/requirements.lock"
+ln -sfn "$(library purelib)" /opt/cellblock/site-packages
+# The base may itself be built on an older worker image.
+rm -rf /opt/cellblock/site-packages/cellblock_worker
 
 step "Compiling bytecode"
 # Some files in both are examples of bad syntax.
@@ -106,5 +103,3 @@ grep -q '^[^:]*:[^:]*:10001:' /etc/passwd || echo 'cellblock:x:10001:10001::/tmp
 grep -q '^[^:]*:[^:]*:10001:' /etc/group || echo 'cellblock:x:10001:' >>/etc/group
 mkdir -p /workspace /artifacts /children
 chown 10001:10001 /workspace /artifacts /children
-# These logs name the mirror and repeat apt's options.
-rm -rf /var/log/apt/* /var/log/dnf*

@@ -9,9 +9,16 @@ from docker import DockerClient
 
 from cellblock.core.errors import UsageError
 from cellblock.core.text import one_line
-from cellblock.sandbox.downloads import SUITE, apt_options, debian_sources, without_logins
+from cellblock.sandbox.downloads import (
+    DPKG_OPTIONS,
+    SUITE,
+    apt_options,
+    debian_sources,
+    without_logins,
+)
 
-_UNWANTED = ("doc", "man", "info", "locale")
+# install.sh would add these, but unpacking them here saves a second apt run and a large commit.
+_TOOLS = "gcc,git,libc6-dev,make,procps,python3-dev,python3-venv,ripgrep"
 # The mirror may have a login in its address, and apt's options a proxy's.
 _FORGET = (
     'rm -f "$1"/etc/apt/apt.conf.d/99mmdebstrap "$1"/etc/hostname "$1"/etc/resolv.conf; '
@@ -32,8 +39,8 @@ def bootstrap(client: DockerClient, tag: str) -> None:
             "mmdebstrap",
             "--variant=apt",
             f"--aptopt={options}",
-            "--dpkgopt=force-unsafe-io",
-            *(f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in _UNWANTED),
+            *(f"--dpkgopt={option}" for option in DPKG_OPTIONS),
+            f"--include={_TOOLS}",
             f"--customize-hook={_FORGET}",
             SUITE,
             str(tar),

@@ -11,6 +11,8 @@ import sys
 from pathlib import Path
 
 import platformdirs
+from docker.utils.config import load_general_config
+from docker.utils.proxy import ProxyConfig
 
 from cellblock.core.errors import UsageError
 
@@ -18,25 +20,39 @@ FOLDER = "/cellblock-build"
 """Where a build finds these files."""
 
 SUITE = "bookworm"
+DPKG_OPTIONS = (
+    "force-unsafe-io",
+    "path-exclude=/usr/share/doc/*",
+    "path-include=/usr/share/doc/*/copyright",
+    "path-exclude=/usr/share/man/man*/*",
+    "path-exclude=/usr/share/locale/*",
+    "path-exclude=/usr/lib/*/libpython3*.a",
+)
+"""No waiting for the disk, and no files that a sandbox has no use for."""
+
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy")
 _PIP_OPTIONS = ("index-url", "extra-index-url", "trusted-host", "proxy", "timeout", "retries")
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
-_APT_OPTION = re.compile(r"Acquire::(https?::Proxy\S*|Retries|Check-Valid-Until|Check-Date) ", re.I)
+_APT_OPTION = re.compile(
+    r"Acquire::(https?::Proxy(::\S+)?|Retries|Check-Valid-Until|Check-Date) ", re.I
+)
 
 
 def build_files() -> dict[str, bytes]:
     """By name: `environment` for a shell to source, `apt.conf`, and the files that they name."""
     pip = _pip_options()
     variables = {f"PIP_{n.upper().replace('-', '_')}": pip[n] for n in _PIP_OPTIONS if n in pip}
+    dockers = ProxyConfig.from_dict(load_general_config().get("proxies", {}).get("default", {}))
     for name in _PROXIES:
-        if value := os.environ.get(name) or os.environ.get(name.upper()):
+        named = os.environ.get(name) or os.environ.get(name.upper())
+        if value := named or dockers.get_environment().get(name):
             variables[name] = variables[name.upper()] = value
     apt = [
         *apt_options(),
         f'Dir::State::Lists "{FOLDER}/lists";',
         f'Dir::Cache "{FOLDER}/cache";',
         f'Dir::Etc::netrc "{FOLDER}/apt-auth.conf";',
-        'DPkg::Options:: "--force-unsafe-io";',
+        *(f'DPkg::Options:: "--{option}";' for option in DPKG_OPTIONS),
         'Acquire::Languages "none";',
     ]
     files = {f"{SUITE}.list": "\n".join(debian_sources()).encode(), "apt-auth.conf": _apt_logins()}

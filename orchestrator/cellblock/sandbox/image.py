@@ -3,6 +3,8 @@
 Each tag is a digest of what went into it, so an image that exists is up to date.
 """
 
+from datetime import timedelta
+
 from docker import DockerClient
 from docker.errors import APIError
 
@@ -13,26 +15,29 @@ from cellblock.sandbox.bootstrap import bootstrap
 from cellblock.sandbox.graft import graft_worker
 from cellblock.sandbox.layers import (
     KIND,
+    RUNTIME,
     Progress,
     building,
     digest,
     inspect,
     run_dockerfile,
     run_script,
+    script_files,
 )
+from cellblock.sandbox.superseded import remove_superseded, unasked_for
 
 DEBIAN = "debian:bookworm-slim"
 STAND_IN = "cellblock-base:bookworm"
 LATEST = "cellblock-worker:latest"
 
 _BIN = "/opt/cellblock/bin"
+_PLACES = {"/workspace", "/artifacts", "/children", "/tmp", "/dev/shm"}
 _USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def ensure_image(client: DockerClient, base: str | None, progress: Progress) -> str:
     """The tag of the worker image on `base`, or of the default one. Builds only what changed."""
-    folder = bundled("worker-image")
-    installer = {name: (folder / name).read_bytes() for name in ("install.sh", "requirements.lock")}
+    installer = script_files("install.sh", "requirements.lock")
     base_id = _own_image(client, base, progress) if base else ""
     runtime = f"cellblock-runtime:{digest(installer | {'base': base_id.encode()})}"
     code = _worker_files()
@@ -46,9 +51,18 @@ def ensure_image(client: DockerClient, base: str | None, progress: Progress) -> 
                 progress("Adding the worker to the image")
                 if not graft_worker(client, runtime, code, tag):
                     run_dockerfile(client, code, tag, {"RUNTIME": runtime})
+                remove_superseded(client)
+    elif unasked_for(found) > timedelta(days=1):
+        # Tagging is the one way to leave a date on an image, and so keep it from being removed.
+        client.api.tag(tag, *tag.split(":"))
     if not base and (found is None or LATEST not in found["RepoTags"]):
         client.api.tag(tag, *LATEST.split(":"))
     return tag
+
+
+def runtime_of(client: DockerClient, tag: str) -> str:
+    """The runtime image under a worker image. An engine that has it can rebuild with no network."""
+    return str(client.api.inspect_image(tag)["Config"]["Labels"][RUNTIME])
 
 
 def base_image(client: DockerClient, progress: Progress) -> str:
@@ -83,6 +97,12 @@ def _own_image(client: DockerClient, name: str, progress: Progress) -> str:
                 f"sandbox.image {name} is not on this engine and cannot be pulled ({why}); "
                 "check its name, or build or `docker pull` it first."
             )
+    declared = {path.rstrip("/") for path in (found["Config"] or {}).get("Volumes") or ()}
+    if uncapped := sorted(declared - _PLACES):
+        raise UsageError(
+            f"sandbox.image {name} declares VOLUME {one_line(', '.join(uncapped))}, which would be "
+            "writable with no size limit; build the image without it."
+        )
     return str(found["Id"])
 
 
@@ -111,6 +131,6 @@ def _build_runtime(
         "Entrypoint": [f"{_BIN}/python", "-I", "-m", "cellblock_worker"],
         "Cmd": [],
         "WorkingDir": "/workspace",
-        "Labels": {KIND: "worker"},
+        "Labels": {KIND: "worker", RUNTIME: tag},
     }
     run_script(client, start, files, tag, config, progress)

@@ -13,6 +13,7 @@ from docker import DockerClient
 from docker.errors import APIError, NotFound
 from filelock import FileLock, Timeout
 
+from cellblock.core.bundled import bundled
 from cellblock.core.errors import UsageError
 from cellblock.core.text import one_line
 from cellblock.sandbox import downloads
@@ -20,7 +21,9 @@ from cellblock.sandbox import downloads
 Progress = Callable[[str], None]
 
 KIND = "cellblock.image"
-"""The label on every image that Cellblock builds: `runtime`, `worker` or `redis`."""
+"""The label on every image that Cellblock builds: `worker` (its runtime too) or `redis`."""
+RUNTIME = "cellblock.runtime"
+"""The label that names the runtime image under a worker image."""
 
 
 def digest(files: Mapping[str, bytes]) -> str:
@@ -30,11 +33,22 @@ def digest(files: Mapping[str, bytes]) -> str:
     return hashed.hexdigest()[:16]
 
 
+def script_files(*names: str) -> dict[str, bytes]:
+    """These files of worker-image/, and the prelude that its scripts start with."""
+    return {name: (bundled("worker-image") / name).read_bytes() for name in ("prelude.sh", *names)}
+
+
 def inspect(client: DockerClient, image: str) -> dict[str, Any] | None:
     try:
         return dict(client.api.inspect_image(image))
     except NotFound:
         return None
+    except APIError as error:
+        if not error.is_client_error():
+            raise
+        raise UsageError(
+            f"{one_line(image)!r} is not an image's name; write it as `docker run` takes it."
+        ) from error
 
 
 @contextmanager
@@ -60,8 +74,9 @@ def run_script(
     tag: str,
     config: Mapping[str, object],
     progress: Progress,
+    script: str = "install.sh",
 ) -> None:
-    """Run `install.sh` of `files` in `base`, and save the result as `tag` with `config`.
+    """Run one of `files` in `base`, and save the result as `tag` with `config`.
 
     The operator's settings reach the script as files, which it deletes. As variables or build
     arguments they would be saved with the image.
@@ -69,11 +84,12 @@ def run_script(
     settings = downloads.build_files()
     container = client.api.create_container(
         base,
-        entrypoint=["/bin/sh", f"{downloads.FOLDER}/install.sh"],
+        entrypoint=["/bin/sh", f"{downloads.FOLDER}/{script}"],
         user="0:0",
         working_dir="/",
         healthcheck={"test": ["NONE"]},
         use_config_proxy=False,
+        # A proxy or an index may listen on the machine's own loopback.
         host_config=client.api.create_host_config(network_mode="host"),
     )["Id"]
     try:
@@ -115,7 +131,9 @@ def _failure(base: str, lines: list[str]) -> str:
     if last.startswith("refused: "):
         why = one_line(last.removeprefix("refused: "))
         return f"The image {base} cannot hold a sandbox: {why}; add that, or choose another image."
-    errors = [line for line in lines if line.startswith(("E: ", "ERROR", "error"))]
+    # A mirror that cannot be reached is only a warning to apt and pip, before a misleading error.
+    causes = ("W: Failed", "WARNING: Retrying", "E: ", "ERROR", "error")
+    errors = [line for line in lines if line.startswith(causes)]
     why = one_line(downloads.without_logins(errors[0] if errors else last), 300)
     return f"Building on {base} failed ({why}); check this machine's pip, apt and proxy settings."
 
