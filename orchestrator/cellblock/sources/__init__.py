@@ -1,0 +1,1 @@
+"""Folders, repositories and patches, packed as tars without obeying anything in them."""

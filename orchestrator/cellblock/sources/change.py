@@ -1,0 +1,137 @@
+"""Packing a change: both of its trees, and the difference between them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from cellblock.core.changes import Change, ChangedFile, PullRequest
+from cellblock.core.errors import UsageError
+from cellblock.sources.access import Access
+from cellblock.sources.diffs import changed_files
+from cellblock.sources.entries import MTIME, create
+from cellblock.sources.origins import Origin, Progress, open_origin
+from cellblock.sources.patch_files import Patch, read_patch
+from cellblock.sources.patches import apply_patch
+from cellblock.sources.trees import import_tree, tree_contents
+
+BASE, HEAD, DIFF = "base.tar", "head.tar", "change.diff"
+# Python and make know an edit by its time, so files of the two sides must not share one.
+_HEAD_MTIME = MTIME + 86_400
+
+
+@dataclass(frozen=True)
+class _Side:
+    tree: str
+    commit: str | None
+
+
+def pack_change(
+    origin: str,
+    blobs: Path,
+    access: Access,
+    progress: Progress,
+    *,
+    base: str | None = None,
+    head: str | None = None,
+    patch: Path | None = None,
+    pull: PullRequest | None = None,
+) -> Change:
+    """Pack a pull request, a patch, or the commits from the merge base of `base` to `head`."""
+    _check_options(base, head, patch, pull)
+    parsed = read_patch(patch) if patch else None
+    with open_origin(pull.clone_url if pull else origin, access, progress, blobs) as opened:
+        unapplied: tuple[ChangedFile, ...] = ()
+        if parsed:
+            before, after, unapplied = _patched(opened, base, parsed)
+        else:
+            before, after = _pulled(opened, pull) if pull else _between(opened, base, head)
+        progress(f"Packing {opened.name}")
+        old, new = opened.tally(), opened.tally()
+        git = opened.git
+        base_version = _version(opened, before.commit)
+        head_version = _version(opened, after.commit) if after.commit else base_version
+        sources = (
+            opened.pack(
+                BASE, tree_contents(git, before.tree, old), old, before.commit, base_version
+            ),
+            opened.pack(
+                HEAD,
+                tree_contents(git, after.tree, new),
+                new,
+                after.commit,
+                head_version,
+                _HEAD_MTIME,
+            ),
+        )
+        with create(git.folder / DIFF) as diff:
+            files = changed_files(git, before.tree, after.tree, old.skipped | new.skipped, diff)
+        if not files and not unapplied:
+            raise UsageError(_nothing_changed(opened.name, patch, pull))
+        opened.keep(BASE, HEAD, DIFF)
+    return Change(
+        base=sources[0], head=sources[1], diff_blob=DIFF, files=files + unapplied, pull=pull
+    )
+
+
+def _check_options(
+    base: str | None, head: str | None, patch: Path | None, pull: PullRequest | None
+) -> None:
+    if pull and (base or head or patch):
+        raise UsageError("A pull request names its own change; drop --base, --head and --patch.")
+    if patch and head:
+        raise UsageError("A patch makes the head; leave out --head, or give that ref as --base.")
+    if not (pull or patch or base):
+        raise UsageError("Say what to review: --base REF, --patch FILE, or a pull request's URL.")
+
+
+def _between(opened: Origin, base: str | None, head: str | None) -> tuple[_Side, _Side]:
+    history = opened.commits("--base and use --patch")
+    tip = history.commit(head)
+    start = history.merge_base(history.commit(base), tip)
+    return _Side(start, start), _Side(tip, tip)
+
+
+def _pulled(opened: Origin, pull: PullRequest) -> tuple[_Side, _Side]:
+    history = opened.commits("the pull request")
+    tip = history.commit(pull.head_ref)
+    if tip != pull.head_sha:
+        raise UsageError(
+            f"The head of the pull request is {tip[:12]} and not {pull.head_sha[:12]}, "
+            "so it has just been pushed to; run the review again."
+        )
+    try:
+        # Once the request is merged, its base branch holds the head, and only this id shows it.
+        target = history.commit(pull.base_sha)
+    except UsageError:
+        target = history.commit(f"refs/heads/{pull.base_ref.removeprefix('refs/heads/')}")
+    start = history.merge_base(target, tip)
+    return _Side(start, start), _Side(tip, tip)
+
+
+def _patched(
+    opened: Origin, base: str | None, patch: Patch
+) -> tuple[_Side, _Side, tuple[ChangedFile, ...]]:
+    if opened.history or base:
+        commit = opened.commits("--base").commit(base)
+        before, target = _Side(commit, commit), f"{base or 'HEAD'} of {opened.name}"
+        opened.measure(commit)
+    else:
+        tally = opened.tally()
+        before, target = _Side(import_tree(opened.git, opened.files(tally)), None), opened.name
+        opened.tell_skipped(tally)
+    for remark in patch.remarks:
+        opened.progress(remark)
+    tree, unapplied = apply_patch(opened.git, before.tree, patch, target)
+    return before, _Side(tree, None), unapplied
+
+
+def _version(opened: Origin, commit: str | None) -> str | None:
+    return opened.history.version(commit) if opened.history and commit else None
+
+
+def _nothing_changed(name: str, patch: Path | None, pull: PullRequest | None) -> str:
+    if patch or pull:
+        return f"The {'patch' if patch else 'pull request'} changes no file, so there is no review."
+    return (
+        f"Nothing changed from the merge base to the head in {name}; check --base and --head, "
+        "or review uncommitted work with `git diff HEAD` and --patch."
+    )

@@ -1,0 +1,104 @@
+"""A repository's commits, as seen from our temporary one."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextlib import suppress
+
+from cellblock.core.errors import EmptySource, TooLarge, UsageError
+from cellblock.core.text import one_line
+from cellblock.sources.access import shown
+from cellblock.sources.git import Git, GitFailed
+
+_VERSION = re.compile(r"refs/tags/((?:[A-Za-z][\w-]*[-_/])?[vV]?\d+(?:\.\d+)+[\w.+-]*|v\d+)", re.A)
+
+
+class History(ABC):
+    def __init__(self, git: Git, origin: str) -> None:
+        self.git = git
+        self.origin = origin
+        self.name = shown(origin)
+
+    @abstractmethod
+    def refs(self) -> Mapping[str, str]:
+        """The commit that each ref leads to."""
+
+    @abstractmethod
+    def commit(self, ref: str | None) -> str:
+        """Pin `ref`, by default the head, and make its tree readable."""
+
+    def peek(self, ref: str | None) -> str:
+        """Pin `ref` as cheaply as can be."""
+        return self.commit(ref)
+
+    def deepen(self) -> bool:
+        """Get more ancestors of the pinned commits. False when there are no more to get."""
+        return False
+
+    def merge_base(self, base: str, head: str) -> str:
+        while not (found := self.git.text("merge-base", base, head)) or self._cut(base, head):
+            if not self.deepen():
+                break
+        if found:
+            return found
+        if (self.git.folder / "shallow").exists():
+            raise UsageError(
+                f"{self.name} is a shallow clone that lacks the merge base; "
+                "run `git fetch --unshallow` in it."
+            )
+        raise UsageError(f"The base and the head share no history in {self.name}; check --base.")
+
+    def version(self, commit: str) -> str | None:
+        """The nearest version tag."""
+        named = [
+            (match[1], to) for ref, to in self.refs().items() if (match := _VERSION.fullmatch(ref))
+        ]
+        tags = {to: tag for tag, to in sorted(named, key=lambda pair: _rank(pair[0]))}
+        # A version is a nicety, so history that is too large or damaged only goes without one.
+        with suppress(TooLarge, GitFailed):
+            while tags:
+                with self.git.stream("rev-list", commit, "--") as ancestors:
+                    for line in ancestors:
+                        if tag := tags.get(line.decode().strip()):
+                            return tag
+                if not self.deepen():
+                    break
+        return None
+
+    def _cut(self, base: str, head: str) -> bool:
+        """Whether history stops short on either side, where a nearer merge base could hide."""
+        shallow = self.git.folder / "shallow"
+        if not shallow.is_file():
+            return False
+        apart = self.git.run("rev-list", f"{base}...{head}", "--").split()
+        return not set(shallow.read_bytes().split()).isdisjoint(apart)
+
+    def _parse(self, revision: str) -> str | None:
+        if "\0" in revision:
+            return None
+        found = self.git.text(
+            "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}"
+        )
+        return found if found and re.fullmatch("[0-9a-f]+", found) else None
+
+    def _unknown(self, ref: str | None) -> UsageError:
+        if ref in (None, "HEAD") and not self.refs():
+            return EmptySource(f"{self.name} has no commits; commit something first.")
+        if ref in (None, "HEAD"):
+            return UsageError(f"{self.name} has no default branch; name a branch, tag or commit.")
+        return UsageError(
+            f"{self.name} has no branch, tag or commit {one_line(ref or '')!r}; "
+            "check the name, or fetch it first."
+        )
+
+
+def parse_refs(listing: bytes) -> dict[str, str]:
+    """Read `show-ref -d` or `ls-remote`, where the commit of a tag follows the tag itself."""
+    rows = re.findall(rb"^([0-9a-f]{40,64})[ \t](\S+?)(?:\^\{\})?$", listing, re.MULTILINE)
+    return {name.decode(errors="surrogateescape"): to.decode() for to, name in rows}
+
+
+def _rank(tag: str) -> tuple[list[int], int]:
+    """Of several tags on one commit the highest wins, and a release beats its candidate."""
+    numbers = re.search(r"\d+(\.\d+)+|\d+$", tag)
+    return [int(part[:18]) for part in numbers[0].split(".")] if numbers else [], -len(tag)
