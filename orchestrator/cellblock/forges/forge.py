@@ -58,5 +58,5 @@ class Forge(Protocol):
     def own_comments(self) -> list[str]:
         """What the token's account has written on it, oldest first."""
 
-    def publish(self, draft: "Draft", check_head: Callable[[], None]) -> tuple["Draft", str]:
+    def publish(self, draft: "Draft", check_head: Callable[[], object]) -> tuple["Draft", str]:
         """Post it. Gives the draft as it was accepted, and the address of the post."""

@@ -118,7 +118,7 @@ class GitHub:
         ours.sort(key=lambda comment: comment.submitted_at or comment.created_at or "")
         return [comment.body or "" for comment in ours]
 
-    def publish(self, draft: "Draft", check_head: Callable[[], None]) -> tuple["Draft", str]:
+    def publish(self, draft: "Draft", check_head: Callable[[], object]) -> tuple["Draft", str]:
         """One bad anchor fails a whole review, so each 422 leads to a plainer attempt."""
         if (url := self._review(draft)) is not None:
             return draft, url

@@ -103,7 +103,7 @@ class GitLab:
         notes = sorted((note for each in discussions for note in each.notes), key=lambda n: n.id)
         return [note.body or "" for note in notes if note.author == account and not note.system]
 
-    def publish(self, draft: "Draft", check_head: Callable[[], None]) -> tuple["Draft", str]:
+    def publish(self, draft: "Draft", check_head: Callable[[], object]) -> tuple["Draft", str]:
         """The summary goes last: it takes in refused comments, and marks the post as whole."""
         _, refs = self._read()
         check_head()

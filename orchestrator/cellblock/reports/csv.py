@@ -1,0 +1,52 @@
+"""CSV: a row for each finding, in which no cell is a formula."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+
+from pydantic import BaseModel
+
+from cellblock.core.report import Report
+from cellblock.reports.inert import flat, inert
+from cellblock.reports.view import ranked
+
+FINDING = (
+    "path",
+    "line",
+    "severity",
+    "title",
+    "detail",
+    "origin",
+    "proof",
+    "rule",
+    "fingerprint",
+    "test",
+)
+REPOSITORY = ("source", "commit", "status", "error", "job_id")
+
+# In many locales a spreadsheet splits at semicolons or tabs too, whatever the quotes say.
+_FORMULA = re.compile(r'(?:^|(?<=[;\t]))(?=(?:[^\S\t]|")*+[-=+@\uff0d\uff1d\uff0b\uff20])|^(?=\t)')
+
+
+def render(report: Report) -> str:
+    columns = ("source", *FINDING, "state") if report.result.kind == "audit" else FINDING
+    return _table(columns, ranked(report.result.findings))
+
+
+def render_repositories(report: Report) -> str:
+    return _table(REPOSITORY, report.result.repositories)
+
+
+def _table(columns: Sequence[str], rows: Iterable[BaseModel]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows([_cell(name, getattr(row, name)) for name in columns] for row in rows)
+    return text.getvalue()
+
+
+def _cell(column: str, value: str | int | None) -> str:
+    text = "" if value is None else str(value)
+    text = " ".join(text.split()) if column in ("title", "detail", "error") else text
+    return inert(_FORMULA.sub("'", flat(text)))

@@ -1,0 +1,89 @@
+"""A copy of a report that is fit to show. Every format, the bundle and `post` start from it."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from cellblock.core.changes import ChangedFile, Hunk
+from cellblock.core.report import Report
+from cellblock.reports.diffs import Diff, line_of
+from cellblock.reports.secrets import MASK, mask
+
+Model = TypeVar("Model", bound=BaseModel)
+Mask = Callable[[str], str]
+
+_WORD = re.compile(r"[\w+/~!#$%^&*?-]{12,}")
+# What Cellblock itself made, and other programs match on.
+_EXACT = frozenset({"id", "job_id", "parent_id", "fingerprint", "dir", "commit", "head_sha"})
+
+
+def masked(report: Report) -> Report:
+    """Secrets are hidden, and only files that have a finding keep their hunks."""
+    findings = report.result.findings
+    secrets = [finding for finding in findings if finding.rule.startswith("secret")]
+    diff = Diff(report.change)
+    lines = (place.rows[place.index][2][1:] for place in map(diff.place, secrets) if place)
+    hide = _hiding({word for line in lines for word in _WORD.findall(line) if _is_random(word)})
+    if report.change:
+        paths = {finding.path for finding in findings}
+        hidden = {(finding.path, finding.line) for finding in secrets}
+        files = tuple(
+            file.model_copy(
+                update={"hunks": _hunks(file, hide, hidden) if file.path in paths else ()}
+            )
+            for file in report.change.files
+        )
+        report = report.model_copy(
+            update={"change": report.change.model_copy(update={"files": files})}
+        )
+    return rewritten(report, hide)
+
+
+def rewritten(value: Model, rewrite: Mask) -> Model:
+    """A copy with `rewrite` applied to all of its free text but the diff."""
+
+    def visit(item: Any) -> Any:
+        if isinstance(item, str):
+            return rewrite(item)
+        if isinstance(item, tuple):
+            return tuple(map(visit, item))
+        if isinstance(item, BaseModel) and not isinstance(item, Hunk):
+            fields = vars(item).items()
+            return item.model_copy(update={k: visit(v) for k, v in fields if k not in _EXACT})
+        return item
+
+    copy: Model = visit(value)
+    return copy
+
+
+def _is_random(word: str) -> bool:
+    return any(map(str.isdigit, word)) and any(map(str.isalpha, word))
+
+
+def _hiding(found: set[str]) -> Mask:
+    """A secret that a check found is also hidden where a test or a model repeats it."""
+
+    @cache
+    def hide(text: str) -> str:
+        text = mask(text)
+        return (
+            _WORD.sub(lambda word: MASK if word[0] in found else word[0], text) if found else text
+        )
+
+    return hide
+
+
+def _hunks(file: ChangedFile, hide: Mask, hidden: set[tuple[str, int]]) -> tuple[Hunk, ...]:
+    hunks = []
+    for hunk in file.hunks:
+        # Masked as one text, since a private key spans lines.
+        texts = hide("\n".join(line[1:] for line in hunk.lines)).split("\n")
+        lines = (
+            row[2][0] + (MASK if (file.path, line_of(file, row)) in hidden else text)
+            for row, text in zip(hunk.numbered(), texts, strict=False)
+        )
+        hunks.append(hunk.model_copy(update={"lines": tuple(lines)}))
+    return tuple(hunks)

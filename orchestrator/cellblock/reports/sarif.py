@@ -1,0 +1,141 @@
+"""SARIF 2.1.0, within what both GitHub and GitLab accept."""
+
+import json
+import re
+from urllib.parse import quote
+
+from pydantic import JsonValue
+
+from cellblock.core.report import Report
+from cellblock.core.results import SEVERITIES, Finding, fingerprint
+from cellblock.core.text import one_line
+from cellblock.core.version import VERSION
+from cellblock.reports.inert import inert_json
+from cellblock.reports.markdown_text import inline
+from cellblock.reports.view import PROOFS, View
+
+SCHEMA = (
+    "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+)
+MAX_RESULTS = 5000
+MAX_MESSAGE = 2048
+
+_LEVELS = {"low": "note", "medium": "warning", "high": "error", "critical": "error"}
+_SCORES = {"low": "2.0", "medium": "5.5", "high": "8.0", "critical": "9.5"}
+# What each kind of finding is, what it rests on, and what to do about it.
+_KINDS = {
+    "tests": (
+        "Failing test",
+        "A test fails, or its expectation was changed.",
+        "Run the test that the message names.",
+    ),
+    "static": (
+        "Static check",
+        "A static check found a likely fault.",
+        "Read the line; the message names the check.",
+    ),
+    "secret": (
+        "Secret in the source",
+        "A line holds what looks like a credential.",
+        "Revoke the credential, then take it out of the source and its history.",
+    ),
+    "agent": (
+        "Agent's finding",
+        "A model reported a fault. The message says whether Cellblock could reproduce it.",
+        "The Markdown and HTML reports have the reproducer and its output.",
+    ),
+}
+# Forges read severity from the rule, so the fixed list has a rule for each kind and severity.
+_RULES = [(kind, severity) for kind in _KINDS for severity in SEVERITIES]
+
+
+def render(report: Report) -> str:
+    view, result = View(report), report.result
+    problems = [f"{view.warning} {view.error}"] if view.warning else []
+    if len(view.findings) > MAX_RESULTS:
+        problems.append(f"Only the first {MAX_RESULTS} of {len(view.findings)} findings are here.")
+    gaps = [
+        f"{c.name} at the {c.side}: {c.status.replace('_', ' ')}. {c.reason or ''}"
+        for c in result.checks
+        if c.status != "ran"
+    ]
+    gaps += [
+        f"{r.source}: {r.status}. {r.error or ''}"
+        for r in result.repositories
+        if r.status != "completed"
+    ]
+    notices = {"error": problems, "warning": gaps, "note": view.notes}
+    run: JsonValue = {
+        "tool": {
+            "driver": {
+                "name": "Cellblock",
+                "semanticVersion": VERSION,
+                "rules": [_rule(kind, severity) for kind, severity in _RULES],
+            }
+        },
+        "automationDetails": {"id": f"cellblock/{result.kind}/"},
+        "invocations": [
+            {
+                "executionSuccessful": not problems,
+                "toolExecutionNotifications": [
+                    {"level": level, "message": _message(text)}
+                    for level, texts in notices.items()
+                    for text in texts
+                ],
+            }
+        ],
+        "results": [_result(finding) for finding in view.findings[:MAX_RESULTS]],
+        "properties": {"job": result.id, "status": result.status},
+    }
+    return inert_json(json.dumps({"$schema": SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2))
+
+
+def _rule(kind: str, severity: str) -> JsonValue:
+    name, description, advice = _KINDS[kind]
+    return {
+        "id": f"{kind}/{severity}",
+        "name": f"{kind.capitalize()}{severity.capitalize()}",
+        "shortDescription": {"text": f"{name} ({severity})"},
+        "fullDescription": {"text": description},
+        "help": {"text": advice},
+        "defaultConfiguration": {"level": _LEVELS[severity]},
+        "properties": {"security-severity": _SCORES[severity]},
+    }
+
+
+def _result(finding: Finding) -> JsonValue:
+    kind = "secret" if finding.rule.startswith("secret") else finding.origin
+    own = finding.fingerprint or fingerprint(finding.path, finding.rule, finding.title)
+    sentences = (
+        finding.title,
+        finding.test and f"Test: {finding.test}",
+        PROOFS[finding.proof].capitalize() if finding.proof != "none" else "",
+        finding.detail,
+    )
+    place: JsonValue = {
+        "artifactLocation": {"uri": quote(finding.path.lstrip("/"), errors="backslashreplace")},
+        "region": {"startLine": max(finding.line, 1)},
+    }
+    facts = {"severity", "origin", "proof", "rule", "test", "source"}
+    states = {"new": "new", "known": "unchanged"}
+    return {
+        "ruleId": f"{kind}/{finding.severity}",
+        "ruleIndex": _RULES.index((kind, finding.severity)),
+        "level": _LEVELS[finding.severity],
+        "message": _message(". ".join(text.rstrip(". \n") for text in sentences if text) + "."),
+        "locations": [{"physicalLocation": place}],
+        "partialFingerprints": {"primaryLocationLineHash": own},
+        **({"baselineState": states[finding.state]} if finding.state else {}),
+        "properties": finding.model_dump(include=facts, exclude_none=True),
+    }
+
+
+def _message(text: str) -> JsonValue:
+    """Forges show a message as Markdown. In SARIF itself, [a](b) is a link and {0} an argument."""
+    limit = MAX_MESSAGE
+    while True:
+        escaped = re.sub(r"[\\\[\]]", r"\\\g<0>", inline(one_line(text, limit)))
+        escaped = escaped.replace("{", "{{").replace("}", "}}")
+        if len(escaped) <= MAX_MESSAGE:
+            return {"text": escaped}
+        limit = limit * 3 // 4

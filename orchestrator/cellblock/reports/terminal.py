@@ -1,0 +1,161 @@
+"""The report on a terminal. Text is only ever put in `Text`, so rich reads no markup in it."""
+
+from collections.abc import Iterator
+
+from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
+from rich.segment import Segment, Segments
+from rich.table import Table
+from rich.text import Text
+
+from cellblock.core.report import Report
+from cellblock.core.results import Finding
+from cellblock.core.text import one_line
+from cellblock.reports.inert import BREAK, clipped, flat, inert
+from cellblock.reports.masked import masked
+from cellblock.reports.view import Cell, View, evidence, location
+
+MAX_FINDINGS = 40
+MAX_ROWS = 40
+
+_TONES = {"good": "green", "warn": "bold yellow", "bad": "bold red", "plain": ""}
+_SEVERITIES = {"critical": "magenta", "high": "red", "medium": "yellow", "low": "blue"}
+_SIGNS = {"+": "green", "-": "red"}
+
+
+def print_report(report: Report, console: Console) -> None:
+    view = View(masked(report))
+    sections = (_opening, _repositories, _answer, _findings, _coverage, _footer)
+    blocks = [block for section in sections for block in section(view)]
+    for index, block in enumerate(blocks):
+        console.print(Segments(_lines(block, console, gap=index > 0)), crop=False)
+
+
+def _lines(block: RenderableType, console: Console, gap: bool) -> Iterator[Segment]:
+    """Wrapping can bring `::` to the start of a line, where a CI runner would obey it."""
+    if gap:
+        yield Segment.line()
+    # A pipe has no width to keep to, and whoever searches it wants paths and test ids whole.
+    wide = not console.is_terminal and not isinstance(block, Table)
+    options = console.options.update_width(10_000) if wide else console.options
+    for line in console.render_lines(block, options, pad=False):
+        text = "".join(segment.text for segment in line)
+        if text.lstrip().startswith("::"):
+            yield Segment(BREAK)
+        room = len(text.rstrip())
+        for segment in line:
+            yield Segment(segment.text[: max(room, 0)], segment.style)
+            room -= len(segment.text)
+        yield Segment.line()
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(inert(text), style, overflow="fold", tab_size=4)
+
+
+def _indented(*parts: RenderableType, by: int = 2) -> RenderableType:
+    return Padding(Group(*parts), (0, 0, 0, by), expand=False)
+
+
+def _table(*headers: str) -> Table:
+    table = Table(box=None, pad_edge=False, padding=(0, 3, 0, 0), header_style="bold")
+    for header in headers:
+        table.add_column(header, overflow="fold")
+    return table
+
+
+def _cell(cell: Cell) -> Text:
+    reason = _text(f": {cell.reason}" if cell.reason else "")
+    return Text.assemble(_text(cell.text, _TONES[cell.tone]), reason)
+
+
+def _opening(view: View) -> Iterator[RenderableType]:
+    title = _text(f"{view.kind}: {view.title}" if view.title else view.kind, "bold")
+    yield Group(title, _text(" · ".join(view.subject), "dim")) if view.subject else title
+    if view.warning:
+        yield Text.assemble((view.warning, "bold yellow"), " ", _text(view.error))
+    if view.checks:
+        table = _table("What ran", *view.columns)
+        for name, cells in view.checks:
+            table.add_row(_text(name), *map(_cell, cells))
+        yield table
+    elif view.result.kind == "review":
+        yield Text("No checks ran.", "bold yellow")
+    if view.notes:
+        yield Group(*(_text(note, "yellow") for note in view.notes))
+
+
+def _repositories(view: View) -> Iterator[RenderableType]:
+    if not view.repositories:
+        return
+    yield Text(view.audited, "bold")
+    table = _table("Repository", "Status", "Findings")
+    rows = sorted(view.repositories, key=lambda row: row[2] == "none")
+    for repository, status, found in rows[:MAX_ROWS]:
+        table.add_row(_text(flat(repository.source)), _cell(status), found)
+    yield table
+    yield from _more(view, len(rows) - MAX_ROWS)
+
+
+def _answer(view: View) -> Iterator[RenderableType]:
+    if view.result.answer.strip():
+        yield _text(view.result.answer.strip("\n"))
+
+
+def _findings(view: View) -> Iterator[RenderableType]:
+    if view.shows_findings:
+        yield Text(view.verdict, "bold")
+    for finding in view.findings[:MAX_FINDINGS]:
+        badge = Text(finding.severity.upper(), f"bold {_SEVERITIES[finding.severity]}")
+        state = f" ({finding.state})" if finding.state else ""
+        title = Text.assemble(badge, state, "  ", _text(one_line(finding.title, 300), "bold"))
+        yield Group(title, _indented(*_finding(view, finding)))
+    yield from _more(view, len(view.findings) - MAX_FINDINGS)
+    if view.fixed:
+        yield Text(f"{len(view.fixed):,} fixed since the baseline", "green")
+
+
+def _finding(view: View, finding: Finding) -> Iterator[RenderableType]:
+    source = f"{flat(finding.source)}  " if finding.source else ""
+    yield _text(source + location(finding), "cyan")
+    fingerprint = finding.fingerprint if view.result.kind == "audit" else ""
+    facts = (evidence(finding), finding.rule, fingerprint)
+    yield _text(" · ".join(one_line(fact) for fact in facts if fact), "dim")
+    if finding.detail.strip():
+        yield _text(clipped(finding.detail, 2000))
+    if finding.test:
+        yield Text.assemble(("Test: ", "dim"), _text(flat(finding.test)))
+    for line in view.context(finding):
+        gutter = f"{'>' if line.marked else ' '}{line.new or line.old:>4} "
+        code = _text(line.text, _SIGNS.get(line.text[0], ""))
+        yield Text.assemble((gutter, "bold" if line.marked else "dim"), code, tab_size=4)
+    for label, text in (("Reproducer:", finding.reproducer), ("Output:", finding.output)):
+        if text:
+            yield Text(label, "dim")
+            yield _indented(_text(clipped(text, 1500)))
+
+
+def _coverage(view: View) -> Iterator[RenderableType]:
+    if not view.coverage:
+        return
+    rows: list[RenderableType] = []
+    for group in view.coverage[:MAX_ROWS]:
+        rows.append(
+            _cell(Cell(group.status, "warn" if group.status == "skipped" else "good", group.reason))
+        )
+        paths = _text(", ".join(group.paths[:MAX_ROWS]), "dim")
+        rows.append(_indented(paths, *_more(view, len(group.paths) - MAX_ROWS)))
+    rows += _more(view, sum(len(group.paths) for group in view.coverage[MAX_ROWS:]))
+    yield Group(Text(f"Coverage: {view.covered}", "bold"), _indented(*rows))
+
+
+def _footer(view: View) -> Iterator[RenderableType]:
+    facts = (f"Job {view.result.id}", view.result.model, view.spent)
+    line = _text(" · ".join(one_line(fact) for fact in facts if fact), "dim")
+    yield Group(Text(view.caveat), line) if view.caveat else line
+
+
+def _more(view: View, number: int) -> Iterator[RenderableType]:
+    if number > 0:
+        command = f"cellblock report {one_line(view.result.id)} --format md"
+        yield _text(f"and {number:,} more; `{command}` has them all", "dim")
