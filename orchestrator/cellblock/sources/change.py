@@ -35,7 +35,10 @@ def pack_change(
     patch: Path | None = None,
     pull: PullRequest | None = None,
 ) -> Change:
-    """Pack a pull request, a patch, or the commits from the merge base of `base` to `head`."""
+    """Pack a pull request, a patch, or the commits from the merge base of `base` to `head`.
+
+    An empty change has no `files`. It is no error: its review completes, and says so.
+    """
     _check_options(base, head, patch, pull)
     parsed = read_patch(patch) if patch else None
     with open_origin(pull.clone_url if pull else origin, access, progress, blobs) as opened:
@@ -64,8 +67,6 @@ def pack_change(
         )
         with create(git.folder / DIFF) as diff:
             files = changed_files(git, before.tree, after.tree, old.skipped | new.skipped, diff)
-        if not files and not unapplied:
-            raise UsageError(_nothing_changed(opened.name, patch, pull))
         opened.keep(BASE, HEAD, DIFF)
     return Change(
         base=sources[0], head=sources[1], diff_blob=DIFF, files=files + unapplied, pull=pull
@@ -126,12 +127,3 @@ def _patched(
 
 def _version(opened: Origin, commit: str | None) -> str | None:
     return opened.history.version(commit) if opened.history and commit else None
-
-
-def _nothing_changed(name: str, patch: Path | None, pull: PullRequest | None) -> str:
-    if patch or pull:
-        return f"The {'patch' if patch else 'pull request'} changes no file, so there is no review."
-    return (
-        f"Nothing changed from the merge base to the head in {name}; check --base and --head, "
-        "or review uncommitted work with `git diff HEAD` and --patch."
-    )
