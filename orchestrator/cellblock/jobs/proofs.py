@@ -15,7 +15,7 @@ from cellblock.core.results import SEVERITIES, Finding, Proof, Side, fingerprint
 from cellblock.core.specs import Input, SessionSpec
 from cellblock.core.text import head_and_tail, one_line
 from cellblock.core.values import KIB, Frozen
-from cellblock.jobs.workflow import JobView, workspace_of
+from cellblock.jobs.workflow import JobContext, JobView, workspace_of
 from cellblock.reports.secrets import mask
 
 MAX_REPRODUCERS = 20
@@ -97,16 +97,22 @@ def proven(job: JobView, findings: Iterable[Finding]) -> list[Finding]:
     ]
 
 
-def notes(findings: Iterable[Finding]) -> list[str]:
-    count = len(_ranked(findings))
-    if count <= MAX_REPRODUCERS:
-        return []
-    return [
-        f"Of {count} reproducers, only those of the {MAX_REPRODUCERS} most severe findings ran."
-    ]
+def notes(job: JobView, findings: Iterable[Finding]) -> list[str]:
+    """Says so if a reproducer was not run."""
+    ranked = _ranked(findings)
+    attempts = [_attempt(job, reproducer, "head") for reproducer in ranked[:MAX_REPRODUCERS]]
+    said = []
+    if len(ranked) > MAX_REPRODUCERS:
+        said.append(
+            f"A job runs at most {MAX_REPRODUCERS} reproducers, those of its most severe findings. "
+            f"This one has {len(ranked)}."
+        )
+    if missed := sum(attempt is None or attempt.ending == "lost" for attempt in attempts):
+        said.append(f"{missed} of {len(attempts)} reproducers could not be run, and prove nothing.")
+    return said
 
 
-def seconds(job: JobView) -> float:
+def seconds(job: JobContext) -> float:
     """How long a reproducer may run."""
     return min(SECONDS, job.spec.policy.limits.cell_seconds)
 

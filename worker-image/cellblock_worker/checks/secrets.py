@@ -41,7 +41,7 @@ def _is_random(match: re.Match[str]) -> bool:
 
 def _is_remote_password(match: re.Match[str]) -> bool:
     value = match["secret"]
-    named = re.search(r"pass|secret|token|pwd|^[A-Z_]+$|^[a-z]+$", value, re.ASCII)
+    named = re.search(r"pass|secret|token|pwd|key_|,|^[A-Z_]+$|^[a-z]+$", value, re.ASCII)
     return not named and not _LOCAL_HOST.search(match["host"])
 
 

@@ -23,7 +23,7 @@ _SECONDS = 120
 _RULES: dict[Severity, str] = {
     # The line raises whenever it runs.
     "high": "F501 F502 F503 F505 F506 F507 F508 F509 F521 F524 F525 F621 F622 F633 F701 F702 F706 "
-    "F707 F821 F823 F404 F407 PLE0100 PLE0101 PLE0115 PLE0117 PLE0118 PLE0241 PLE0303 PLE0304 "
+    "F707 F821 F823 F404 F407 PLE0100 PLE0115 PLE0117 PLE0118 PLE0241 PLE0303 PLE0304 "
     "PLE0305 PLE0307 PLE0308 PLE0309 PLE0643 PLE1132 PLE1300 PLE1307 PLE1507 PLE1700 B016 B030 "
     "RUF016",
     # It runs, and does not do what it says.
@@ -35,7 +35,8 @@ _RULES: dict[Severity, str] = {
 _SEVERITY = {code: severity for severity, codes in _RULES.items() for code in codes.split()}
 
 _PYTHON_2 = {"unicode", "basestring", "long", "xrange", "unichr", "raw_input", "buffer", "file"}
-_INJECTED = {"get_ipython", "__IPYTHON__", "reveal_type", "WindowsError"}
+_INJECTED = {"get_ipython", "__IPYTHON__", "reveal_type", "WindowsError", "__path__"}
+_MAKES_NAMES = re.compile(r"globals\(\)|\bexec\(|\bbuiltins\b|_convert_\(|def __getattr__\(n")
 _SAMPLES = re.compile(r"(^|/)(fixtures?|testdata|test_data|data|templates?|cases)/|\{\{")
 
 
@@ -65,7 +66,7 @@ class Module:
 
     @cached_property
     def makes_names(self) -> bool:
-        return bool(re.search(r"globals\(\)|\bexec\(|\bbuiltins\b|def __getattr__\(n", self.text))
+        return bool(_MAKES_NAMES.search(self.text))
 
     @cached_property
     def asks_version(self) -> bool:
