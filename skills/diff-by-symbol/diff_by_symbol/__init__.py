@@ -1,4 +1,4 @@
-"""A diff by function and class. Every session imports this file, so the work is in other modules."""
+"""A diff by function and class. Every session imports this file, so the work is elsewhere."""
 
 DIFF = "/tmp/inputs/change.diff"
 
