@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from cellblock.core.errors import MissingSource, TooLarge, UsageError
+from cellblock.core.forge_hosts import credential_for
 from cellblock.core.policy import Policy
 from cellblock.core.settings import Settings
 from cellblock.core.text import one_line
@@ -47,8 +48,8 @@ class Folder:
 class Access:
     workspace: int
     max_source: int
-    logins: Mapping[str, Login] = field(default_factory=dict)
-    """By site."""
+    settings: Settings | None = field(default=None, repr=False)
+    """For the forges' tokens."""
     clone_hosts: tuple[str, ...] | None = None
     private: tuple[Path, ...] = ()
     """Our own folders, which stay out of a source that happens to contain them."""
@@ -60,7 +61,7 @@ class Access:
         return cls(
             workspace=policy.sandbox.workspace,
             max_source=settings.max_source,
-            logins=_forge_logins(settings),
+            settings=settings,
             clone_hosts=None if clone_hosts is None else tuple(clone_hosts),
             private=(settings.home, settings.store_folder),
         )
@@ -74,6 +75,10 @@ class Access:
         if self.workspace <= self.max_source:
             remedy = "raise sandbox.workspace, and sandbox.memory with it, using --set"
         return TooLarge(f"{what} needs more than {self.limit / MIB:g} MiB; {remedy}.")
+
+    def check(self, origin: str) -> None:
+        """Raise `UsageError` unless `origin` is allowed."""
+        self.locate(origin)
 
     def locate(self, origin: str) -> Remote | Folder:
         """What `origin` names, if it is allowed."""
@@ -102,7 +107,8 @@ class Access:
             site == _site(scheme, allowed) for allowed in self.clone_hosts
         ):
             raise self._refused(origin)
-        login = self.logins.get(site)
+        forge = credential_for(site, self.settings) if self.settings else None
+        login = Login(forge.username, forge.token) if forge else None
         user, _, password = map(unquote, userinfo.partition(":"))
         if password or (user and not login):
             login = Login(user, password)
@@ -131,6 +137,19 @@ def redact(origin: str) -> str:
     return scheme + rest
 
 
+def identity(origin: str) -> str:
+    """One spelling for all the ways to name a repository, over HTTP and SSH alike."""
+    if not is_remote(origin):
+        return os.path.normpath(origin)
+    scheme, _, rest = _split(redact(origin))
+    if scheme.lower() == "file://":
+        return os.path.normpath(unquote(rest))
+    host, _, path = rest.partition("/" if scheme else ":")
+    host = host.rpartition("@")[2].lower().removeprefix("www.")
+    path = path.strip("/").removesuffix(".git")
+    return f"{host}/{path.lower() if host in ('github.com', 'gitlab.com') else path}"
+
+
 def shown(origin: str) -> str:
     """`origin` as a message may print it."""
     return one_line(redact(origin))
@@ -157,15 +176,3 @@ def _folder(origin: str) -> Path:
     if os.path.exists(path):
         raise UsageError(f"{shown(origin)} is a file; give a folder or a git URL.")
     raise MissingSource(f"There is no folder {shown(origin)}; give a folder or a whole git URL.")
-
-
-def _forge_logins(settings: Settings) -> dict[str, Login]:
-    logins = {}
-    if settings.github_token:
-        api = urlsplit(settings.github_api_url or "https://api.github.com")
-        host = api.netloc if api.path.strip("/") else api.netloc.removeprefix("api.")
-        token = settings.github_token.get_secret_value()
-        logins[_site(api.scheme, host)] = Login("x-access-token", token)
-    if settings.gitlab_token:
-        logins["https://gitlab.com"] = Login("oauth2", settings.gitlab_token.get_secret_value())
-    return logins
