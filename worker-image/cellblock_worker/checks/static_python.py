@@ -25,10 +25,10 @@ _RULES: dict[Severity, str] = {
     "high": "F501 F502 F503 F505 F506 F507 F508 F509 F521 F524 F525 F621 F622 F633 F701 F702 F706 "
     "F707 F821 F823 F404 F407 PLE0100 PLE0115 PLE0117 PLE0118 PLE0241 PLE0303 PLE0304 "
     "PLE0305 PLE0307 PLE0308 PLE0309 PLE0643 PLE1132 PLE1300 PLE1307 PLE1507 PLE1700 B016 B030 "
-    "RUF016",
+    "F406 F704 PLE1142 RUF016",
     # It runs, and does not do what it says.
     "medium": "F601 F602 F631 F632 F634 F811 F822 F901 PLE0237 PLE0302 PLE1205 PLE1206 PLE1310 "
-    "PLW0129 PLW0133 PLW0177 PLW0711 PLR0133 B002 B003 B015 B025 B029 B032 B035 RUF034 T100 "
+    "PLW0129 PLW0133 PLW0177 PLW0711 B002 B003 B015 B025 B029 B032 B035 RUF034 T100 "
     "S501 S506",
     "low": "B012 S602",
 }
@@ -67,6 +67,11 @@ class Module:
     @cached_property
     def makes_names(self) -> bool:
         return bool(_MAKES_NAMES.search(self.text))
+
+    @cached_property
+    def has_cells(self) -> bool:
+        """A script of cells may await at the top level, and use names that its kernel gives it."""
+        return "# %%" in self.text
 
     @cached_property
     def asks_version(self) -> bool:
@@ -112,11 +117,10 @@ def _fault(module: Module, diagnostic: Any) -> Fault | None:
     start, end = diagnostic["location"], diagnostic["end_location"]
     line, row = module.rows[min(start["row"], len(module.rows)) - 1]
     if code == "invalid-syntax":
-        # Scripts of cells, which notebooks and Cellblock itself run, may await at the top level.
-        in_cell = "outside of" in message and "# %%" in module.text
+        in_cell = "outside of" in message and module.has_cells
         return None if in_cell else _syntax(module, line, message)
-    if code not in _SEVERITY:
-        return None
+    if code not in _SEVERITY or (code == "PLE1142" and not row[:1].isspace()):
+        return None  # An await at the top level is F704's as well.
     name = quoted[1] if (quoted := re.search(r"`(\w+)`", message)) else ""
     severity = _severity(module, code, name, row, row[: start["column"] - 1], message)
     return severity and Fault(
@@ -137,11 +141,13 @@ def _severity(
     match code:
         case "F821" if name in _INJECTED or (name in _PYTHON_2 and module.asks_version):
             return None
-        case "F821" if module.makes_names or lead.endswith(("'", '"')) or "# %%" in module.text:
+        case "F821" if module.makes_names or lead.endswith(("'", '"')) or module.has_cells:
             return "low"
         case "F822" if module.makes_names or module.path.endswith("__init__.py"):
             return None
-        case "F811" if not re.match(r"\s*(async +def|def|class) ", row):
+        case "F811" if not re.fullmatch(r"\s*(async +def|def|class) +", lead):
+            return None
+        case "F704" | "PLE1142" if module.has_cells:
             return None
         case "T100" if message.startswith("Import"):
             return None
