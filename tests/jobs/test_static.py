@@ -66,7 +66,7 @@ def found(results):
     [
         ("x = 1\nprint(y)\n", 2, "undefined-name"),
         ("x = 1\ndef f(:\n    (\n", 2, "syntax-error"),
-        ("def f():\n    await g\n", 2, "syntax-error"),
+        ("def f(g):\n    await g\n", 2, "await-outside-async"),
         ("x = '%s and %s' % (1,)\n", 1, "percent-format-positional-count-mismatch"),
         ("assert (1 == 2, 'never fails')\n", 1, "assert-tuple"),
         ("def test_a(): ...\ndef test_a(): ...\n", 2, "redefined-while-unused"),
