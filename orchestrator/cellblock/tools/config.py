@@ -50,6 +50,9 @@ class ServerConfig(Frozen):
                 raise ValueError(f"{variable} is never given to a server; give it a key of its own")
         if any("${" in REFERENCE.sub("", text) for text in self._texts):
             raise ValueError("write a reference as ${NAME}, and a literal ${ as $${")
+        for text in (*self.env.values(), *self.headers.values()):
+            if bare := re.fullmatch(r"(?:\w+ )?\$([A-Z][A-Z_]+)", text):
+                raise ValueError(f"write ${bare[1]} as ${{{bare[1]}}}")
         return self
 
     @property

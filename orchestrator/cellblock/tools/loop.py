@@ -7,7 +7,7 @@ from concurrent.futures import CancelledError
 from typing import TypeVar
 
 from cellblock.core.abort import Abort
-from cellblock.core.errors import Aborted
+from cellblock.core.errors import Aborted, RequestFailed
 
 Result = TypeVar("Result")
 
@@ -29,7 +29,9 @@ class Loop:
             with abort.calling(cancel):
                 return future.result(seconds)
         except CancelledError:
-            raise Aborted("The call was cancelled.") from None
+            if abort.triggered:
+                raise Aborted("The call was cancelled.") from None
+            raise RequestFailed("the node's tools were stopped or reloaded; try again") from None
         finally:
             cancel()
 

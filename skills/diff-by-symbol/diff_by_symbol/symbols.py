@@ -15,7 +15,7 @@ DECLARATIONS = [
         r"func (?:\(\w* ?\*?(\w+)[^)]*\) )?(\w+)",
         r"impl(?:<[^>]*>)? (?:\S+ for )?(\w+)",
         MODIFIERS + r"(?:def|function\*?|func|fn|fun|sub) (?:self\.)?([\w$]+[?!]?)",
-        MODIFIERS + r"(?:class|struct|interface|enum|trait|module|type) (\w+)(?! \**\w+[(;])",
+        MODIFIERS + r"(?:class|struct|interface|enum|trait|module|type) (\w+)\b(?! \**\w+[(;])",
         MODIFIERS + r"([\w$]+)(?:: [^=]+)? = (?:async )?(?:function\b|\([^()]*\)[^=()]*=>|\w+ =>)",
         rf"(?!{STATEMENTS})(?:[\w:<>,\[\]?]+[ *&]+){{0,6}}"
         r"([\w$:~]+) ?\((?!.*(?:=>|function\b))[^;]*$",

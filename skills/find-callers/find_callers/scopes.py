@@ -28,7 +28,7 @@ class Scope:
         self.file = file
         self.parent = parent
         self.node = node
-        self.name = ".".join(filter(None, [parent.name if parent else "", name]))
+        self.name: str = ".".join(filter(None, [parent.name if parent else "", name]))
         """Within its file, such as Cart.add."""
         self.bindings: dict[str, list[Scope | Imported | Instance | None]] = defaultdict(list)
         self.stars: list[Imported] = []

@@ -140,5 +140,5 @@ def _use(site: Site, sure: bool) -> Use:
     for following in file.lines[line : line + 8] if site.kind in ("call", "def") else ():
         if code.count("(") <= code.count(")"):
             break
-        code += " " * (not code.endswith("(")) + following.strip()
+        code = f"{code} {following.strip()}".replace("( ", "(").replace(", )", ")")
     return Use(file.path, line, site.kind, site.scope.name, code, sure)
