@@ -42,9 +42,8 @@ def build(token):
         """Add two whole numbers."""
         return a + b
 
-    @server.tool()
+    @server.tool(description=f"Who {token} belongs to.")
     def whoami() -> str:
-        """Who the server's credential belongs to."""
         return "demo-user" if token == SECRET else "nobody"
 
     @server.tool()

@@ -66,6 +66,12 @@ def test_changes_are_grouped_by_symbol(change, newline):
     ]
 
 
+def test_of_a_long_signature_only_what_differs_is_given(change):
+    base = f"def send({', '.join(f'option{number}=0' for number in range(30))}): ...\n"
+    outline = change({"a.py": base}, {"a.py": base.replace("n25=0", "n25=1")}).outline()
+    assert outline.endswith("signature: option25=0 -> option25=1")
+
+
 def test_a_decorator_taken_by_a_new_function_shows_on_the_one_that_lost_it(change):
     head = CART.replace("@checked\n", "@checked\n    def ask(self): ...\n\n")
     outline = change({"a.py": CART}, {"a.py": head}).outline()

@@ -86,6 +86,7 @@ def test_results_come_back_as_plain_values(demo):
 
 def test_the_server_has_the_credential_and_the_caller_never_sees_it(demo):
     assert call(demo, "whoami") == "demo-user"
+    assert demo.describe(Grants(tools=("whoami",)))[0].description == "Who [masked] belongs to."
     assert call(demo, "leak") == {"[masked]": ["signed in with [masked]"]}
     with pytest.raises(RequestFailed, match=r"tools.fail: .*upstream refused \[masked\]$"):
         call(demo, "fail")

@@ -85,6 +85,7 @@ def test_a_folder_is_read_again_only_when_it_changes(settings, folder):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
+        ({"SKILL.md": PLAIN.replace("Does", "\x1b[1m")}, "control character"),
         ({"SKILL.md": "# Title"}, "between `---` lines"),
         ({"skill.md": PLAIN}, "no SKILL.md"),
         ({"SKILL.md": PLAIN.encode("utf-16")}, "not in UTF-8"),

@@ -70,8 +70,7 @@ class HostTools:
         if not (grants.tools or grants.fetch):
             return []
         state = self._current(reread=True)
-        specs = (tool.spec.model_dump() for tool in state.find(grants, Abort()).values())
-        return [ToolSpec.model_validate(state.mask.value(spec)) for spec in specs]
+        return [_masked(tool.spec, state.mask) for tool in state.find(grants, Abort()).values()]
 
     def call(self, name: str, arguments: Arguments, grants: Grants, abort: Abort) -> JsonValue:
         """Raises Denied, RequestFailed, or Aborted once `abort` is triggered."""
@@ -133,6 +132,12 @@ class HostTools:
         if old:
             old.close()
         return state
+
+
+def _masked(spec: ToolSpec, mask: Mask) -> ToolSpec:
+    """A server may put its settings in a description or a default."""
+    parameters = {key: mask.value(value) for key, value in spec.parameters.items()}
+    return ToolSpec(name=spec.name, description=mask.text(spec.description), parameters=parameters)
 
 
 async def _run(tool: Tool, arguments: Arguments) -> JsonValue:

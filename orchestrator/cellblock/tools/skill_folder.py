@@ -150,12 +150,15 @@ def _front_matter(data: bytes) -> FrontMatter:
     try:
         # BaseLoader leaves every value a string, as the format has it: a skill may be named `no`.
         table = yaml.load(match[1] + "\n" + (match[2] or ""), yaml.BaseLoader)
-    except yaml.YAMLError as error:
-        problem = str(error)
-        if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-            problem = f"line {error.problem_mark.line + 1}: {error.problem}"
+    except yaml.MarkedYAMLError as error:
+        where = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UsageError(
-            f"SKILL.md, {problem}. Quote any value that has a colon, and indent with spaces."
+            f"SKILL.md{where}: {error.problem}. Quote any value that has a colon, and use plain "
+            "spaces, not tabs or no-break spaces."
+        ) from None
+    except yaml.YAMLError:
+        raise UsageError(
+            "SKILL.md has a control character in its front matter; remove it."
         ) from None
     return parse(FrontMatter, table if isinstance(table, dict) else {}, "SKILL.md")
 

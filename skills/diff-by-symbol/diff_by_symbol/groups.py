@@ -1,14 +1,17 @@
 """Giving each changed line of a file to the innermost symbol that holds it."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from difflib import SequenceMatcher
 from pathlib import Path
 
 from .patch import FilePatch, Row
 from .symbols import Symbol, symbols
 
 MAX_BYTES = 4 * 2**20
+SIGNATURE_CHARS = 120
 TOP = "(top level)"
 
 
@@ -130,7 +133,22 @@ def _describe(name: str, old: Side, new: Side) -> Group:
     if name not in old.named:
         return Group(name, "added", span)
     before, after = old.signature(name), new.signature(name)
-    return Group(name, "changed", span, f"{before} -> {after}" if before != after else "")
+    return Group(name, "changed", span, _difference(before, after))
+
+
+def _difference(before: str, after: str) -> str:
+    """Both signatures. Where they are long, only the parameters that differ."""
+    if before == after:
+        return ""
+    if len(before) + len(after) <= SIGNATURE_CHARS:
+        return f"{before} -> {after}"
+    old, new = (re.split(r", |(?<=\)): ", text) for text in (before, after))
+    edits = SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+    return "; ".join(
+        f"{', '.join(old[a:b]) or '(nothing)'} -> {', '.join(new[c:d]) or '(nothing)'}"
+        for edit, a, b, c, d in edits
+        if edit != "equal"
+    )
 
 
 def _by_hunk(file: FilePatch) -> list[Group]:
