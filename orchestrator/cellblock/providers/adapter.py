@@ -1,6 +1,7 @@
 """What an adapter supplies: the wire format of one protocol, and nothing else."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any, ClassVar, Literal
 from cellblock.core.conversation import AssistantMessage, ModelRequest, ToolCall, ToolResult
 from cellblock.core.results import Usage
 from cellblock.core.settings import Settings
+from cellblock.core.version import VERSION
 from cellblock.providers.endpoint import Endpoint
 from cellblock.providers.faults import Fault
 from cellblock.providers.tool import RawCall
@@ -80,14 +82,18 @@ class Adapter(ABC):
     seller: ClassVar[str | None] = None
     """Whose price list applies. With None it goes by the address."""
     reader: ClassVar[type[Reader]]
+    key_error: ClassVar[str] = ""
+    """What the type of an error holds when this protocol refuses a key."""
 
     endpoint: Endpoint
-    headers: Mapping[str, str]
-    lookup: str
-    """The path that describes the model."""
+    lookups: tuple[str, ...]
+    """The paths that may describe the model, likeliest first."""
 
     def __init__(self, model: str, settings: Settings) -> None:
         self.model = model
+        self.headers = {"accept-encoding": "identity", "user-agent": f"cellblock/{VERSION}"}
+        self.refused: set[str] = set()
+        """The options that `body` must do without."""
 
     @abstractmethod
     def user_turn(self, results: Sequence[ToolResult], texts: Sequence[str]) -> list[Json]:
@@ -101,13 +107,13 @@ class Adapter(ABC):
     def body(self, request: ModelRequest, prompt: Prompt) -> bytes: ...
 
     @abstractmethod
+    def options(self, request: ModelRequest) -> Mapping[str, str]:
+        """What `body` could do without, each with a pattern for an error that objects to it."""
+
     def concede(self, fault: Fault, request: ModelRequest) -> bool:
-        """Give up an option that `fault` objects to. False if there is none left to give up."""
-
-    @abstractmethod
-    def lacks_model(self, answer: Json | Fault) -> bool:
-        """Whether the answer from `lookup` says beyond doubt that there is no such model."""
-
-    def window(self, answer: Json) -> int | None:
-        """The window that the answer from `lookup` gives."""
-        return None
+        """Give up an option that `fault` objects to. False if there is none."""
+        for option, complaint in self.options(request).items():
+            if option not in self.refused and re.search(complaint, fault.message):
+                self.refused.add(option)
+                return True
+        return False

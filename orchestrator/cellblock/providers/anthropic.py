@@ -1,7 +1,7 @@
 """`anthropic:`, the Messages API."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from urllib.parse import quote
 
 from cellblock.core.conversation import AssistantMessage, ModelRequest, ToolCall, ToolResult
@@ -105,14 +105,16 @@ class Messages(Adapter):
     path = "v1/messages"
     seller = "anthropic"
     reader = _MessageReader
+    key_error = "authentication_error"
 
     def __init__(self, model: str, settings: Settings) -> None:
         super().__init__(model, settings)
         base = settings.anthropic_base_url or "https://api.anthropic.com"
         self.endpoint = Endpoint.of("ANTHROPIC", base, settings.anthropic_api_key, needs_key=True)
-        self.headers = {"x-api-key": self.endpoint.key, "anthropic-version": "2023-06-01"}
-        self.lookup = f"v1/models/{quote(model, safe='')}"
-        self._refused = {"adaptive"} if _BEFORE_ADAPTIVE.match(model) else set()
+        self.headers |= {"x-api-key": self.endpoint.key, "anthropic-version": "2023-06-01"}
+        self.lookups = (f"v1/models/{quote(model, safe='')}", "v1/models")
+        if _BEFORE_ADAPTIVE.match(model):
+            self.refused.add("adaptive")
 
     def user_turn(self, results: Sequence[ToolResult], texts: Sequence[str]) -> list[Json]:
         content = [*map(_tool_result, results), *map(_text, texts)]
@@ -149,24 +151,14 @@ class Messages(Adapter):
             effort = "low" if level == "minimal" else level
             options = [{"thinking": {"type": "adaptive"}, "output_config": {"effort": effort}}]
             # A budget is at least 1,024, and comes out of the output limit.
-            if (budget := min(_BUDGETS[level], request.max_output_tokens // 2)) >= 1024:
+            limit = request.max_output_tokens
+            if (budget := min(_BUDGETS[level], limit - max(limit // 4, 1024))) >= 1024:
                 options.append({"thinking": {"type": "enabled", "budget_tokens": budget}})
-        return next((o for o in options if o["thinking"]["type"] not in self._refused), {})
+        return next((o for o in options if o["thinking"]["type"] not in self.refused), {})
 
-    def concede(self, fault: Fault, request: ModelRequest) -> bool:
+    def options(self, request: ModelRequest) -> Mapping[str, str]:
         sent = self._thinking(request)
-        if not sent or not re.search("thinking|effort|output_config", fault.message):
-            return False
-        self._refused.add(sent["thinking"]["type"])
-        return True
-
-    def lacks_model(self, answer: Json | Fault) -> bool:
-        if isinstance(answer, Fault):
-            return answer.kind == "not_found_error" and self.model in answer.message
-        return answer.get("lifecycle") == "retired"
-
-    def window(self, answer: Json) -> int | None:
-        return count(answer, "max_input_tokens") or None
+        return {sent["thinking"]["type"]: "thinking|effort|output_config"} if sent else {}
 
 
 def _text(text: str) -> Json:

@@ -1,22 +1,18 @@
 """`compat:`, Chat Completions as llama.cpp, vLLM, Ollama and OpenRouter speak it."""
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from cellblock.core.conversation import AssistantMessage, ModelRequest, ToolCall, ToolResult
 from cellblock.core.errors import UsageError
 from cellblock.core.settings import Settings
-from cellblock.providers.adapter import Adapter, Json, Prompt, Reader, assemble, count, dump
+from cellblock.providers.adapter import Adapter, Json, Prompt, Reader, assemble, dump
 from cellblock.providers.endpoint import Endpoint
 from cellblock.providers.faults import Fault
-from cellblock.providers.openai import BASE_URL, FUNCTION, data_url, effort, read_usage
+from cellblock.providers.openai import BASE_URL, FUNCTION, data_url, effort, model_path, read_usage
 from cellblock.providers.tool import NAME, WORDS, RawCall, arguments, clean
 
 _TOOL = {"type": "function", "function": FUNCTION}
 _THOUGHTS = ("reasoning_content", "reasoning")
-_WINDOWS = ("max_model_len", "context_length", "context_window", "max_context_length")
-_NAMED_MODELS_ONLY = {"vllm"}
-"""The `owned_by` of servers that are known to refuse any model that they do not list."""
 
 
 class _ChunkReader(Reader):
@@ -114,10 +110,12 @@ class ChatCompletions(Adapter):
             )
         base = settings.openai_base_url or BASE_URL
         self.endpoint = Endpoint.of("OPENAI", base, settings.openai_api_key, needs_key=False)
-        self.headers = {"authorization": f"Bearer {self.endpoint.key}"} if self.endpoint.key else {}
-        self.lookup = "models"
+        if self.endpoint.key:
+            self.headers["authorization"] = f"Bearer {self.endpoint.key}"
+        self.lookups = ("models", model_path(model))
         self._official = self.endpoint.origin == BASE_URL.removesuffix("/v1")
-        self._refused = {"max_tokens"} if self._official else set()
+        if self._official:
+            self.refused.add("max_tokens")
 
     def user_turn(self, results: Sequence[ToolResult], texts: Sequence[str]) -> list[Json]:
         messages: list[Json] = [
@@ -142,47 +140,28 @@ class ChatCompletions(Adapter):
 
     def body(self, request: ModelRequest, prompt: Prompt) -> bytes:
         fields: Json = {"model": self.model, "stream": True}
-        if "stream_options" not in self._refused:
+        if "stream_options" not in self.refused:
             fields["stream_options"] = {"include_usage": True}
         # Not every server obeys `tool_choice`, and this protocol takes old calls with no tool.
         if request.tool:
             fields["tools"] = [_TOOL]
         if self._official:
             fields["prompt_cache_key"] = prompt.key
-        if chosen := effort(request.thinking, self._refused):
+        if chosen := effort(request.thinking, self.refused):
             fields["reasoning_effort"] = chosen
-        limit = "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"
+        limit = "max_completion_tokens" if "max_tokens" in self.refused else "max_tokens"
         fields[limit] = request.max_output_tokens
         system = [dump({"role": "system", "content": request.system})] if request.system else []
         return assemble(fields, "messages", system + prompt.turns)
 
-    def concede(self, fault: Fault, request: ModelRequest) -> bool:
+    def options(self, request: ModelRequest) -> Mapping[str, str]:
         complaints = {
             "stream_options": "stream_options|include_usage",
             "max_tokens": "[Uu]se '?max_completion_tokens",
         }
-        if chosen := effort(request.thinking, self._refused):
+        if chosen := effort(request.thinking, self.refused):
             complaints[chosen] = "reasoning|effort|think"
-        for option, pattern in complaints.items():
-            if option not in self._refused and re.search(pattern, fault.message):
-                self._refused.add(option)
-                return True
-        return False
-
-    def lacks_model(self, answer: Json | Fault) -> bool:
-        if isinstance(answer, Fault) or self._entry(answer):
-            return False
-        owners = {entry.get("owned_by") for entry in answer["data"]}
-        return bool(owners) and (self._official or owners <= _NAMED_MODELS_ONLY)
-
-    def window(self, answer: Json) -> int | None:
-        # A server with one model may answer to any name.
-        entry = self._entry(answer) or (answer["data"][0] if len(answer["data"]) == 1 else {})
-        sizes = [*(count(entry, key) for key in _WINDOWS), count(entry.get("meta"), "n_ctx")]
-        return next(filter(None, sizes), None)
-
-    def _entry(self, answer: Json) -> Json | None:
-        return next((entry for entry in answer["data"] if entry["id"] == self.model), None)
+        return complaints
 
 
 def _assistant(text: str, calls: Sequence[ToolCall]) -> Json:

@@ -60,7 +60,14 @@ class _Connection:
     def send(self, request: httpx.Request) -> httpx.Response:
         request.extensions["trace"] = self._trace
         if self._socket is not None:
-            return self._client.send(request, stream=True)
+            try:
+                return self._client.send(request, stream=True)
+            except (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError):
+                # The server closed it as idle just as we wrote. llama.cpp does so often.
+                with self._guard:
+                    if self._cut:
+                        raise
+                    self._woken.clear()
         # Nothing can interrupt a name look-up or a connect, so they get a thread to be left in.
         outcome: Future[httpx.Response] = Future()
         threading.Thread(target=self._open, args=(request, outcome), daemon=True).start()

@@ -52,6 +52,10 @@ class Endpoint:
     def url(self, path: str) -> httpx.URL:
         return _join(self.base, path)
 
+    def unreachable(self, error: Exception) -> str:
+        why = self.quote(str(error)) or type(error).__name__
+        return f"Cannot reach {self.origin} ({why}); check {self.url_variable}."
+
     def quote(self, text: str) -> str:
         """One line of what a server or a library said, less any secret that it repeats."""
         url = self.url("")

@@ -4,6 +4,7 @@ import email.utils
 import json
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -48,7 +49,7 @@ class Fault(Exception):
             document = json.loads(body)
             error = document.get("error", document)
             if isinstance(error, str):
-                message = error
+                kind, message = "error" if response.is_error else "", error
             elif "message" in error:
                 kind, message = _kind(error), _message(error)
         return cls(response.status_code, kind, message, _retry_after(response.headers))
@@ -99,7 +100,7 @@ def _message(error: Any) -> str:
 
 def _retry_after(headers: httpx.Headers) -> float | None:
     value = headers.get("retry-after", "")
-    readings = (
+    readings: tuple[Callable[[], float], ...] = (
         lambda: float(headers.get("retry-after-ms", "")) / 1000,
         lambda: float(value),
         lambda: max(email.utils.parsedate_to_datetime(value).timestamp() - time.time(), 0),

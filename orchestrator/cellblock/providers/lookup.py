@@ -1,84 +1,124 @@
 """Asking a provider about a model, which costs nothing."""
 
 import json
+import re
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 
 import httpx
 
 from cellblock.core.abort import Abort
 from cellblock.core.errors import UsageError
-from cellblock.providers.adapter import Adapter, Json
+from cellblock.core.values import MIB
+from cellblock.providers.adapter import Adapter, Json, count
 from cellblock.providers.connections import bounded, exchange
 from cellblock.providers.endpoint import Endpoint
 from cellblock.providers.faults import Fault
 
-TIMEOUT = httpx.Timeout(3)
-LIMIT = 8 * 2**20
+SECONDS = 3.0
+LIMIT = 8 * MIB
 """OpenRouter lists every model that it has, in megabytes."""
 FRESH_SECONDS = 300
+"""How long a window is remembered. A local server may come back with another."""
 
-_windows: dict[tuple[Endpoint, str], tuple[float, int | None]] = {}
+_WINDOWS = (
+    "max_input_tokens",
+    "max_model_len",
+    "context_length",
+    "context_window",
+    "max_context_length",
+)
+
+_windows: dict[tuple[Endpoint, str, str], tuple[float, int | None]] = {}
+
+
+@dataclass
+class _Found:
+    window: int | None = None
+    missing: bool = False
+    bad_key: Fault | None = None
 
 
 def verify(name: str, adapter: Adapter) -> None:
     endpoint = adapter.endpoint
     try:
-        answer = _ask(adapter)
+        found = _look_up(adapter)
     except (httpx.ConnectError, httpx.ProxyError) as error:
-        raise UsageError(unreachable(endpoint, error)) from None
-    except httpx.HTTPError:
-        return
-    if isinstance(answer, Fault) and answer.bad_key:
-        remedy = "check" if endpoint.key else "set"
+        raise UsageError(endpoint.unreachable(error)) from None
+    if found.bad_key:
+        why = endpoint.quote(found.bad_key.message).rstrip(".")
+        remedy = f"{'check' if endpoint.key else 'set'} {endpoint.key_variable}"
+        raise UsageError(f"{endpoint.origin} refuses the key ({why}); {remedy}.")
+    if found.missing:
         raise UsageError(
-            f"{endpoint.origin} refuses the key ({endpoint.quote(answer.message).rstrip('.')}); "
-            f"{remedy} {endpoint.key_variable}."
+            f"{endpoint.origin} has no model {name}; check --model or CELLBLOCK_MODEL."
         )
-    with suppress(LookupError, TypeError, AttributeError):
-        if adapter.lacks_model(answer):
-            raise UsageError(
-                f"{endpoint.origin} has no model {name}; check --model or CELLBLOCK_MODEL."
-            )
-    _remember(adapter, answer)
 
 
 def published_window(adapter: Adapter) -> int | None:
-    """Kept for a few minutes, since a local server may come back with another window."""
-    asked, window = _windows.get((adapter.endpoint, adapter.model), (-FRESH_SECONDS, None))
-    if time.monotonic() - asked < FRESH_SECONDS:
-        return window
-    try:
-        return _remember(adapter, _ask(adapter))
-    except httpx.ConnectError:
-        return window
-    except httpx.HTTPError:
-        return _remember(adapter, {})
-
-
-def unreachable(endpoint: Endpoint, error: Exception) -> str:
-    why = endpoint.quote(str(error)) or type(error).__name__
-    return f"Cannot reach {endpoint.origin} ({why}); check {endpoint.url_variable}."
-
-
-def _remember(adapter: Adapter, answer: Json | Fault) -> int | None:
-    window = None
-    with suppress(LookupError, TypeError, AttributeError):
-        window = None if isinstance(answer, Fault) else adapter.window(answer)
-    if len(_windows) > 1024:
-        _windows.clear()
-    _windows[adapter.endpoint, adapter.model] = (time.monotonic(), window)
+    expiry, window = _windows.get((adapter.endpoint, adapter.path, adapter.model), (0, None))
+    if time.monotonic() >= expiry:
+        with suppress(httpx.ConnectError, httpx.ProxyError):
+            return _look_up(adapter).window
     return window
 
 
-def _ask(adapter: Adapter) -> Json | Fault:
+def _look_up(adapter: Adapter) -> _Found:
+    found = _Found()
+    for path in adapter.lookups:
+        try:
+            answer = _ask(adapter, path)
+        except (httpx.ConnectError, httpx.ProxyError):
+            raise
+        except httpx.HTTPError:
+            break
+        with suppress(LookupError, TypeError, AttributeError):
+            if _settles(adapter, answer, found):
+                break
+    if len(_windows) > 1024:
+        _windows.clear()
+    expiry = time.monotonic() + FRESH_SECONDS
+    _windows[adapter.endpoint, adapter.path, adapter.model] = (expiry, found.window)
+    return found
+
+
+def _settles(adapter: Adapter, answer: Json | Fault, found: _Found) -> bool:
+    """Add what `answer` says to `found`. True if there is no need to ask further."""
+    if isinstance(answer, Fault):
+        if answer.bad_key and adapter.key_error in answer.kind:
+            found.bad_key = answer
+        # A server with no such route answers 404 too, so the error must speak of the model.
+        elif answer.kind and answer.status in (400, 404):
+            named = re.search(rf"\b[Mm]odel\W+{re.escape(adapter.model)}(?!\w)", answer.message)
+            found.missing = bool(named) or "model_not_found" in answer.kind
+        return found.missing or bool(found.bad_key)
+    if "data" not in answer:
+        found.window = _window(answer) or found.window
+        found.missing = answer.get("lifecycle") == "retired"
+        return "id" in answer
+    entries = answer["data"]
+    listed = [entry for entry in entries if entry["id"] == adapter.model]
+    # llama.cpp answers to any name, whereas vLLM serves only what it lists.
+    if listed or len(entries) == 1:
+        found.window = _window((listed or entries)[0])
+    found.missing = not listed and {entry.get("owned_by") for entry in entries} == {"vllm"}
+    return found.missing or bool(listed)
+
+
+def _window(entry: Json) -> int | None:
+    sizes = [*(count(entry, key) for key in _WINDOWS), count(entry.get("meta"), "n_ctx")]
+    return next(filter(None, sizes), None)
+
+
+def _ask(adapter: Adapter, path: str) -> Json | Fault:
     request = httpx.Request(
         "GET",
-        adapter.endpoint.url(adapter.lookup),
-        headers={**adapter.headers, "accept-encoding": "identity"},
-        extensions={"timeout": TIMEOUT.as_dict()},
+        adapter.endpoint.url(path),
+        headers=adapter.headers,
+        extensions={"timeout": httpx.Timeout(SECONDS).as_dict()},
     )
-    deadline = time.monotonic() + 2 * (TIMEOUT.read or 0)
+    deadline = time.monotonic() + SECONDS
     body = bytearray()
     with exchange(request, Abort()) as response:
         for chunk in bounded(response, LIMIT):

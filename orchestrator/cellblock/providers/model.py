@@ -7,6 +7,7 @@ from functools import cached_property
 
 from cellblock.core.abort import Abort
 from cellblock.core.conversation import AssistantMessage, ModelReply, ModelRequest, ToolCall
+from cellblock.core.errors import ProviderError
 from cellblock.core.policy import Policy
 from cellblock.core.results import Usage
 from cellblock.providers import lookup, stream
@@ -22,7 +23,8 @@ TOKENS_PER_IMAGE = 1600
 _OUTPUT_LIMIT = re.compile(
     r"max_\w*tokens\b.*?(?:> |at most |less than or equal to `?|<= )(\d{3,7})\b"
 )
-_BAD_IMAGE = re.compile(r"image|multi-?modal|vision", re.IGNORECASE)
+# The last is how llama.cpp's Responses route turns down an image.
+_BAD_IMAGE = re.compile(r"image|multi-?modal|\bvision|should be 'Input text'", re.IGNORECASE)
 
 
 class Model:
@@ -36,20 +38,23 @@ class Model:
         self._policy_window = policy.context.window_tokens
         self._output_limit: int | None = None
 
-    @cached_property
+    @property
     def window_tokens(self) -> int | None:
-        if self._policy_window:
-            return self._policy_window
-        listed = self._listing and self._listing.window
-        if self._adapter.seller and listed:
-            return listed
-        return lookup.published_window(self._adapter) or listed
+        """The policy's, or the model's own. That may take a look-up, shared by the process."""
+        return self._policy_window or self._own_window
 
     @property
     def max_output_tokens(self) -> int | None:
         # vLLM counts the output limit against the window, so it must leave room for the prompt.
-        window = None if self._adapter.seller else self.window_tokens
+        window = None if self._adapter.seller else self._own_window
         return min(filter(None, (self._output_limit, window and window // 4)), default=None)
+
+    @cached_property
+    def _own_window(self) -> int | None:
+        listed = self._listing.window if self._listing else None
+        if self._adapter.seller and listed:
+            return listed
+        return lookup.published_window(self._adapter) or listed
 
     @cached_property
     def _listing(self) -> Listing | None:
@@ -81,8 +86,12 @@ class Model:
             except Fault as fault:
                 if not self._concede(fault, request):
                     raise fault.error(self.name, self._adapter.endpoint, charged=False) from None
-            else:
+                continue
+            try:
                 return self._reply(request, reader)
+            except stream.MALFORMED:
+                message = f"The reply from {self.name} was malformed."
+                raise ProviderError(message, retryable=True, charged=True) from None
 
     def close(self) -> None:
         """Connections belong to the process, and stay open for the next model."""
@@ -123,6 +132,11 @@ class Model:
                 problem = WORDS["cut_off"]
             calls.append(raw.check(self._history.call_ids, problem))
             self._history.call_ids.add(calls[-1].id)
+        # llama.cpp's Responses route calls a reply complete when it stops at the limit.
+        at_limit = reader.usage.output_tokens >= request.max_output_tokens
+        if at_limit and calls and calls[-1].problem == WORDS["malformed"]:
+            calls[-1] = ToolCall(id=calls[-1].id, problem=WORDS["cut_off"])
+            reader.stop = "length"
         return calls
 
 

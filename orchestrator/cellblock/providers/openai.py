@@ -1,7 +1,6 @@
 """`openai:`, the Responses API. Nothing is stored at the provider."""
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from urllib.parse import quote
 
 from cellblock.core.conversation import (
@@ -31,6 +30,10 @@ def effort(level: Thinking | None, refused: set[str]) -> str | None:
     """The nearest effort that has not been refused: each model takes a different few."""
     choices = _EFFORTS.get(level, (level,)) if level else ()
     return next((choice for choice in choices if choice not in refused), None)
+
+
+def model_path(model: str) -> str:
+    return f"models/{quote(model, safe=':')}"
 
 
 def data_url(image: Image) -> str:
@@ -124,9 +127,8 @@ class Responses(Adapter):
         super().__init__(model, settings)
         base = settings.openai_base_url or BASE_URL
         self.endpoint = Endpoint.of("OPENAI", base, settings.openai_api_key, needs_key=True)
-        self.headers = {"authorization": f"Bearer {self.endpoint.key}"}
-        self.lookup = f"models/{quote(model, safe=':')}"
-        self._refused: set[str] = set()
+        self.headers["authorization"] = f"Bearer {self.endpoint.key}"
+        self.lookups = (model_path(model), "models")
 
     def user_turn(self, results: Sequence[ToolResult], texts: Sequence[str]) -> list[Json]:
         items = list(map(_output, results))
@@ -146,30 +148,23 @@ class Responses(Adapter):
                 fields["tool_choice"] = "none"
         if request.system:
             fields["instructions"] = request.system
-        if "include" not in self._refused:
+        if "include" not in self.refused:
             fields["include"] = ["reasoning.encrypted_content"]
-        if "prompt_cache_key" not in self._refused:
+        if "prompt_cache_key" not in self.refused:
             fields["prompt_cache_key"] = prompt.key
-        if chosen := effort(request.thinking, self._refused):
+        if chosen := effort(request.thinking, self.refused):
             fields["reasoning"] = {"effort": chosen}
         fields["max_output_tokens"] = max(request.max_output_tokens, LEAST_OUTPUT)
         return assemble(fields, "input", prompt.turns)
 
-    def concede(self, fault: Fault, request: ModelRequest) -> bool:
+    def options(self, request: ModelRequest) -> Mapping[str, str]:
         complaints = {
             "include": r"\binclude\b|[Ee]ncrypted content is not supported",
             "prompt_cache_key": "prompt_cache_key",
         }
-        if chosen := effort(request.thinking, self._refused):
+        if chosen := effort(request.thinking, self.refused):
             complaints[chosen] = "reasoning|effort"
-        for option, pattern in complaints.items():
-            if option not in self._refused and re.search(pattern, fault.message):
-                self._refused.add(option)
-                return True
-        return False
-
-    def lacks_model(self, answer: Json | Fault) -> bool:
-        return isinstance(answer, Fault) and "model_not_found" in answer.kind
+        return complaints
 
 
 def _function_call(call: ToolCall) -> Json:

@@ -9,21 +9,14 @@ from httpx_sse import EventSource
 from cellblock.core.abort import Abort
 from cellblock.core.errors import ProviderError
 from cellblock.core.values import KIB, MIB
-from cellblock.core.version import VERSION
 from cellblock.providers.adapter import Adapter, Reader
 from cellblock.providers.connections import bounded, exchange
 from cellblock.providers.faults import Fault
-from cellblock.providers.lookup import unreachable
 
 # A model that thinks, or a local one that reads a long prompt, is silent for minutes.
 TIMEOUT = httpx.Timeout(600, connect=10).as_dict()
 ERROR_LIMIT = 64 * KIB
-_HEADERS = {
-    "content-type": "application/json",
-    "accept-encoding": "identity",
-    "user-agent": f"cellblock/{VERSION}",
-}
-_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 def stream_limit(output_tokens: int) -> int:
@@ -39,7 +32,7 @@ def call(
     request = httpx.Request(
         "POST",
         endpoint.url(adapter.path),
-        headers={**_HEADERS, **adapter.headers},
+        headers={"content-type": "application/json", **adapter.headers},
         content=body,
         extensions={"timeout": TIMEOUT},
     )
@@ -50,7 +43,7 @@ def call(
                 raise _refusal(name, adapter, response)
             _read(name, adapter, _events(response, limit), reader)
     except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-        raise ProviderError(unreachable(endpoint, error), retryable=True) from None
+        raise ProviderError(endpoint.unreachable(error), retryable=True) from None
     except httpx.HTTPError as error:
         why = endpoint.quote(str(error)) or type(error).__name__
         raise ProviderError(f"{name} did not answer: {why}", retryable=True) from None
@@ -99,7 +92,7 @@ def _read(name: str, adapter: Adapter, events: Iterator[str], reader: Reader) ->
         raise ProviderError(message, charged=True) from None
     except httpx.HTTPError as error:
         why = adapter.endpoint.quote(str(error)) or type(error).__name__
-    except _MALFORMED:
+    except MALFORMED:
         reader.stop, why = None, "an event was malformed"
     if reader.stop is None:
         message = f"The reply from {name} was cut off: {why}"
