@@ -116,11 +116,8 @@ def _target(report: Report, pull_url: str | None) -> tuple[type[Forge], Address]
     if claimed is not None:
         theirs = locate(claimed)
         if theirs is None or theirs[0] is not target[0] or not theirs[1].same_as(target[1]):
-            raise UsageError(
-                inert(
-                    f"This review is of {one_line(claimed)}, not {one_line(url)}. Nothing was posted."
-                )
-            )
+            mismatch = f"This review is of {one_line(claimed)}, not {one_line(url)}."
+            raise UsageError(inert(f"{mismatch} Nothing was posted; check --pull and the bundle."))
     return target
 
 

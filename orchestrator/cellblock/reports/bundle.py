@@ -22,7 +22,7 @@ from cellblock.reports.masked import masked, rewritten
 
 BUNDLE = "bundle.json"
 FORMAT = 1
-MAX_BUNDLE = 32 * MIB
+MAX_BUNDLE = 64 * MIB
 
 _REMEDY = "Write it again with `cellblock review --out DIR`."
 
