@@ -157,9 +157,7 @@ def _front_matter(data: bytes) -> FrontMatter:
             "spaces, not tabs or no-break spaces."
         ) from None
     except yaml.YAMLError:
-        raise UsageError(
-            "SKILL.md has a control character in its front matter; remove it."
-        ) from None
+        raise UsageError("Take the control character out of SKILL.md.") from None
     return parse(FrontMatter, table if isinstance(table, dict) else {}, "SKILL.md")
 
 
