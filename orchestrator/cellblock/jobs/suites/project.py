@@ -34,7 +34,7 @@ _NOT_THE_PRODUCT = re.compile(r"test(s|ing)?|docs?|examples?|scripts|tools|bench
 
 
 class Recipe(Frozen):
-    """What a sandbox is told. Its twin is `cellblock_worker.checks.recipe.Recipe`."""
+    """What a sandbox is told. Its twin is `cellblock_worker.checks.records.Recipe`."""
 
     workdir: str
     name: str
@@ -44,6 +44,10 @@ class Recipe(Frozen):
     python: str | None
     requires_python: str
     installable: bool
+    third_party: bool = False
+    """It needs packages that the image may not have."""
+    needs_backend: bool = False
+    """Only its build backend can make it importable as it is meant to be."""
     roots: tuple[str, ...]
     """The folders that its modules are imported from."""
     modules: tuple[str, ...]
@@ -61,10 +65,6 @@ class Project:
     suite: Literal["pytest", "command", "foreign"] | None
     targets: tuple[str, ...]
     """Test files that pytest would not find by itself."""
-    third_party: bool
-    """It needs packages that the image may not have."""
-    built: bool
-    """Only its build backend can make it importable as it is meant to be."""
 
 
 def survey(whole: Tree, tests: Tests, tag: str | None) -> Project:
@@ -73,14 +73,14 @@ def survey(whole: Tree, tests: Tests, tag: str | None) -> Project:
     recipe = _recipe(tree, workdir, tests, tag)
     suite, targets = _suite(whole, tree, tests)
     declared = (recipe.runtime, *recipe.ways[:1])
-    unlisted = recipe.lock in ("pylock.toml", "Pipfile.lock") or "setup.py" in tree.paths
-    return Project(
-        recipe=recipe,
-        suite=suite,
-        targets=targets,
-        third_party=unlisted or any(beyond_pytest(needs, tree) for needs in declared),
-        built=recipe.installable and _needs_backend(tree, recipe),
-    )
+    # Only running setup.py would tell what it requires, and these two locks stand alone.
+    unlisted = "_require" in tree.texts.get("setup.py", "")
+    unlisted = unlisted or recipe.lock in ("pylock.toml", "Pipfile.lock")
+    facts = {
+        "third_party": unlisted or any(beyond_pytest(needs, tree) for needs in declared),
+        "needs_backend": recipe.installable and _needs_backend(tree, recipe),
+    }
+    return Project(recipe.model_copy(update=facts), suite, targets)
 
 
 def pytest_settings(tree: Tree, path: str) -> Table:

@@ -18,8 +18,9 @@ Place = tuple[Annotated[str, Field(max_length=4096)], Number]
 
 
 class Failure(Frozen):
-    kind: Literal["failed", "crashed", "hung", "collect", "suite"]
-    """`collect`: a file of tests could not be loaded. `suite`: the run as a whole failed."""
+    kind: Literal["failed", "crashed", "hung", "collect", "start", "suite"]
+    """`collect`: a file of tests could not be loaded. `start`: nor could pytest itself.
+    `suite`: a command failed, and named no test."""
     message: Line = ""
     output: Output = ""
     seconds: Seconds = 0
@@ -35,7 +36,6 @@ class Failure(Frozen):
 class Setup(Frozen):
     """How the virtualenv came to be."""
 
-    how: Line = ""
     fatal: Line | None = None
     """Why no test can run in it."""
     shortfall: Line | None = None

@@ -16,6 +16,7 @@ Rule = Literal["test-fails", "new-test-fails", "tests-do-not-load", "changed-exp
 
 MOST_FINDINGS = 20
 """Under one rule. The tests past these share a finding that lists them."""
+_WHOLE = ("start", "suite")
 _HANG_FACTOR = 5
 _HANG_SECONDS = 3
 _VERBS = {
@@ -23,6 +24,7 @@ _VERBS = {
     "crashed": "crashes the test run",
     "hung": "hangs",
     "collect": "cannot be loaded",
+    "start": "cannot start",
     "suite": "fails",
 }
 _MISSING = re.compile(r"No module named '(\w+)'|No package metadata was found for")
@@ -48,7 +50,7 @@ class Baseline:
         self._unreached = set(run.unreached)
         self._passing = {scope for test in run.passed for scope in _scopes(test)}
         self._failing = {_function(test) for test in (*run.failed, *run.flaky)}
-        whole = any(failure.kind == "suite" for failure in run.failed.values())
+        whole = any(failure.kind in _WHOLE for failure in run.failed.values())
         cut_short = run.stopped is not None and not run.unreached
         self._blind = run.problem is not None or whole or cut_short
 
@@ -61,7 +63,7 @@ class Baseline:
         renamed = test not in run.skipped and _function(test) in self._failing
         if test in run.failed or renamed or any(scope in run.failed for scope in _scopes(test)):
             return "failed"
-        if failure.kind == "suite" and run.passed and not self._blind:
+        if (failure.kind in _WHOLE or test == ".") and run.passed and not self._blind:
             return "passed"
         if failure.kind == "collect" and test in self._passing:
             return "passed"
@@ -71,7 +73,7 @@ class Baseline:
 def regressions(baseline: Baseline, head: Run, restored: Run | None) -> Iterator[Regression]:
     for test, failure in head.failed.items():
         before = baseline.of(test, failure)
-        loads = failure.kind != "collect"
+        loads = failure.kind not in ("collect", "start")
         if before == "passed":
             rule: Rule = "test-fails" if loads else "tests-do-not-load"
             yield Regression(test, failure, rule, "reproduced")

@@ -12,7 +12,7 @@ from pathlib import Path
 from cellblock.core.values import MIB
 
 _DESCRIPTIONS = re.compile(
-    r"([^/]+/){0,4}(pyproject\.toml|setup\.cfg|tox\.ini|PKG-INFO|[^/]*requirements[^/]*\.txt)"
+    r"([^/]+/){0,4}(pyproject\.toml|setup\.(cfg|py)|tox\.ini|PKG-INFO|[^/]*requirements[^/]*\.txt)"
 )
 _FILE_LIMIT = MIB
 _TOTAL_LIMIT = 8 * MIB

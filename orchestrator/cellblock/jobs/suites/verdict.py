@@ -122,7 +122,7 @@ def _check(name: str, side: Side, run: Run) -> Check:
 def _why_nothing_ran(run: Run) -> str | None:
     if run.problem:
         return run.problem
-    loads = [failure for failure in run.failed.values() if failure.kind == "collect"]
+    loads = [failure for failure in run.failed.values() if failure.kind in ("collect", "start")]
     if not loads or run.passed or run.flaky or len(loads) < len(run.failed):
         return None
     return f"no test could be loaded ({loads[0].message}); {_remedy(run)}"
@@ -171,7 +171,12 @@ def _gaps(evidence: Evidence, withheld: list[str]) -> Iterator[str]:
             )
     native = [file.path for file in evidence.change.files if NATIVE.search(file.path)]
     project = evidence.projects["head"]
-    if native and project.built and project.suite == "pytest" and not head.setup.built:
+    if (
+        native
+        and project.recipe.needs_backend
+        and project.suite == "pytest"
+        and not head.setup.built
+    ):
         why = head.setup.shortfall or "the policy grants no packages; build it with tests.setup"
         yield f"{_names(native)} changed and was not compiled: {why}."
 
@@ -203,7 +208,7 @@ def _notes(evidence: Evidence, runs: list[Run]) -> Iterator[str]:
 def _gone(base: Run, head: Run) -> list[str]:
     now = {test.partition("[")[0] for test in (*head.passed, *head.failed, *head.flaky)}
     before = dict.fromkeys(test.partition("[")[0] for test in base.passed)
-    if any(failure.kind in ("collect", "suite") for failure in head.failed.values()):
+    if any(failure.kind in ("collect", "start", "suite") for failure in head.failed.values()):
         return []
     return [test for test in before if test not in now]
 

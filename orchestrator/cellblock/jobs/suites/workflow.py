@@ -88,13 +88,11 @@ def environment(job: JobView, side: Side) -> Environment:
     project = survey(read_tree(job.blobs / source.blob), policy.tests, source.version)
     session, blob = job.root(f"prepare-{side}"), job.blobs / f"prepared-{side}.tar"
     inputs: tuple[Input, ...] = ()
-    shortfall = None
+    shortfall = _ungranted(project, policy)
     if session and session.status == "completed" and blob.exists():
         inputs = (Input(blob=blob.name, path="/tmp", unpack=True, size=blob.stat().st_size),)
     elif session:
         shortfall = f"its preparation did not finish ({session.error or session.status})"
-    elif project.third_party and not policy.grants.packages:
-        shortfall = "the policy grants no packages; set grants.packages, or use a sandbox.image"
     recipe = project.recipe.model_dump()
     return Environment(inputs, (_call("environment.activate", recipe=recipe, shortfall=shortfall),))
 
@@ -122,7 +120,7 @@ def _describe(project: Project, policy: Policy) -> str:
         why = "nothing needs fetching" if policy.grants.packages else "no packages are granted"
         return f"use only what the image holds, since {why}"
     steps = []
-    if policy.grants.packages and (project.third_party or project.built):
+    if _fetches(project, policy):
         labels = [needs.label for needs in (recipe.runtime, *recipe.ways[:1]) if needs.label]
         pinned = f" as pinned in {recipe.lock}" if recipe.lock else ""
         steps.append(f"install {' and '.join(['the project', *labels])}{pinned} through the mirror")
@@ -155,8 +153,20 @@ def _tested(projects: dict[Side, Project]) -> tuple[Side, ...]:
 
 
 def _prepares(project: Project, policy: Policy) -> bool:
-    fetches = policy.grants.packages and (project.third_party or project.built)
-    return bool(fetches or project.recipe.setup)
+    return _fetches(project, policy) or bool(project.recipe.setup)
+
+
+def _fetches(project: Project, policy: Policy) -> bool:
+    recipe = project.recipe
+    return bool(
+        policy.grants.packages and (recipe.third_party or recipe.needs_backend or recipe.lock)
+    )
+
+
+def _ungranted(project: Project, policy: Policy) -> str | None:
+    if project.recipe.third_party and not policy.grants.packages:
+        return "the policy grants no packages (set grants.packages, or use a sandbox.image)"
+    return None
 
 
 def _ended(job: JobView, name: str) -> bool:
@@ -186,7 +196,7 @@ def _preparation(job: JobView, side: Side, project: Project) -> SessionSpec:
         "environment.prepare",
         recipe=project.recipe.model_dump(),
         mirror=granted,
-        install=project.third_party or project.built,
+        shortfall=_ungranted(project, policy),
         seconds=policy.tests.seconds,
     )
     limit = policy.sandbox.places.tmp
