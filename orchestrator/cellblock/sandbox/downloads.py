@@ -12,7 +12,6 @@ from pathlib import Path
 
 import platformdirs
 from docker.utils.config import load_general_config
-from docker.utils.proxy import ProxyConfig
 
 from cellblock.core.errors import UsageError
 
@@ -42,10 +41,9 @@ def build_files() -> dict[str, bytes]:
     """By name: `environment` for a shell to source, `apt.conf`, and the files that they name."""
     pip = _pip_options()
     variables = {f"PIP_{n.upper().replace('-', '_')}": pip[n] for n in _PIP_OPTIONS if n in pip}
-    dockers = ProxyConfig.from_dict(load_general_config().get("proxies", {}).get("default", {}))
+    proxies = {n: os.environ[n] for n in os.environ if n.lower() in _PROXIES} or _dockers_proxies()
     for name in _PROXIES:
-        named = os.environ.get(name) or os.environ.get(name.upper())
-        if value := named or dockers.get_environment().get(name):
+        if value := proxies.get(name) or proxies.get(name.upper()):
             variables[name] = variables[name.upper()] = value
     apt = [
         *apt_options(),
@@ -91,6 +89,11 @@ def debian_sources() -> list[str]:
     return [f"deb {target} main" for target in remote] if has_release else []
 
 
+def _dockers_proxies() -> dict[str, str]:
+    named = load_general_config().get("proxies", {}).get("default", {})
+    return {name: named.get(name.replace("_p", "P"), "") for name in _PROXIES}
+
+
 def _ask(*command: str) -> list[str]:
     if not shutil.which(command[0]):
         return []
@@ -105,14 +108,14 @@ def _apt_logins() -> bytes:
 def _pip_options() -> dict[str, str]:
     """What `pip install` would use here. An installed Cellblock may have no pip to ask."""
     named = os.environ.get("PIP_CONFIG_FILE")
-    folders = [
+    folders: list[str | Path] = [
         *reversed(platformdirs.site_config_dir("pip", multipath=True).split(os.pathsep)),
         "/etc",
         *(Path.home() / name for name in (".pip", ".config/pip")),
         platformdirs.user_config_dir("pip"),
         sys.prefix,
     ]
-    paths = [*(Path(folder, "pip.conf") for folder in folders), *([named] if named else [])]
+    paths = [*(Path(folder, "pip.conf") for folder in folders), *([Path(named)] if named else [])]
     parser = configparser.RawConfigParser()
     try:
         parser.read([] if named == os.devnull else paths, encoding="utf-8-sig")

@@ -11,7 +11,8 @@ from contextlib import closing
 from datetime import UTC, datetime
 
 from docker import DockerClient
-from docker.errors import APIError
+from docker.errors import APIError, ImageLoadError
+from docker.types import LogConfig
 
 from cellblock.sandbox.layers import tar_of
 
@@ -32,14 +33,13 @@ def graft_worker(client: DockerClient, runtime: str, files: Mapping[str, bytes],
         return False
     code = {name: content for name, content in files.items() if name != "Dockerfile"}
     try:
-        layer = _compiled(client, runtime, code)
-        # An engine with containerd's image store wants every layer, and says so in the stream.
-        return layer is not None and not any(
-            "error" in event
-            for event in client.api.load_image(_archive(client, runtime, layer, tag))
-        )
-    except APIError:
+        if (layer := _compiled(client, runtime, code)) is None:
+            return False
+        client.images.load(_archive(client, runtime, layer, tag))
+    except (APIError, ImageLoadError):
+        # An engine with containerd's image store wants every layer.
         return False
+    return True
 
 
 def _compiled(client: DockerClient, runtime: str, code: Mapping[str, bytes]) -> bytes | None:
@@ -47,7 +47,9 @@ def _compiled(client: DockerClient, runtime: str, code: Mapping[str, bytes]) -> 
         runtime,
         entrypoint=["/opt/cellblock/bin/python", "-I", "-c", _COMPILE_AND_PACK],
         use_config_proxy=False,
-        host_config=client.api.create_host_config(network_mode="none", log_config={"type": "none"}),
+        host_config=client.api.create_host_config(
+            network_mode="none", log_config=LogConfig(type="none")
+        ),
     )["Id"]
     try:
         client.api.put_archive(container, _PACKAGES, tar_of(code))
@@ -61,7 +63,7 @@ def _compiled(client: DockerClient, runtime: str, code: Mapping[str, bytes]) -> 
 
 def _archive(client: DockerClient, runtime: str, layer: bytes, tag: str) -> bytes:
     """What `docker save` would write, less the layers that the engine has already."""
-    below = client.api.inspect_image(runtime)
+    below = client.images.get(runtime).attrs
     layers = [*below["RootFS"]["Layers"], f"sha256:{hashlib.sha256(layer).hexdigest()}"]
     now = datetime.now(UTC).isoformat()
     image = {

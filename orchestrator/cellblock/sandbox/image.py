@@ -3,13 +3,15 @@
 Each tag is a digest of what went into it, so an image that exists is up to date.
 """
 
+import re
 from datetime import timedelta
 
 from docker import DockerClient
-from docker.errors import APIError
+from docker.errors import APIError, DockerException
+from requests import RequestException
 
 from cellblock.core.bundled import bundled
-from cellblock.core.errors import UsageError
+from cellblock.core.errors import SandboxError, UsageError
 from cellblock.core.text import one_line
 from cellblock.sandbox.bootstrap import bootstrap
 from cellblock.sandbox.graft import graft_worker
@@ -30,18 +32,34 @@ DEBIAN = "debian:bookworm-slim"
 STAND_IN = "cellblock-base:bookworm"
 LATEST = "cellblock-worker:latest"
 
+_REPOSITORY = "cellblock-worker"
 _BIN = "/opt/cellblock/bin"
+# [registry[:port]/]path[:tag][@digest]. It becomes part of a URL of the engine's.
+_NAME = re.compile(
+    r"(\w[\w.-]*(:\d+)?/)?[a-z0-9][a-z0-9._-]*(/[a-z0-9][a-z0-9._-]*)*(:\w[\w.-]*)?(@\w+:\w+)?",
+    re.ASCII,
+)
 _PLACES = {"/workspace", "/artifacts", "/children", "/tmp", "/dev/shm"}
 _USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def ensure_image(client: DockerClient, base: str | None, progress: Progress) -> str:
     """The tag of the worker image on `base`, or of the default one. Builds only what changed."""
+    try:
+        return _ensure(client, base, progress)
+    except (DockerException, RequestException) as error:
+        why = one_line(str(getattr(error, "explanation", None) or error))
+        raise SandboxError(
+            f"Docker could not make the worker image ({why}); check `docker system df`."
+        ) from error
+
+
+def _ensure(client: DockerClient, base: str | None, progress: Progress) -> str:
     installer = script_files("install.sh", "requirements.lock")
     base_id = _own_image(client, base, progress) if base else ""
     runtime = f"cellblock-runtime:{digest(installer | {'base': base_id.encode()})}"
     code = _worker_files()
-    tag = f"cellblock-worker:{digest(code | {'runtime': runtime.encode()})}"
+    tag = f"{_REPOSITORY}:{digest(code | {'runtime': runtime.encode()})}"
     found = inspect(client, tag)
     if found is None:
         with building(client, runtime, progress):
@@ -54,15 +72,15 @@ def ensure_image(client: DockerClient, base: str | None, progress: Progress) -> 
                 remove_superseded(client)
     elif unasked_for(found) > timedelta(days=1):
         # Tagging is the one way to leave a date on an image, and so keep it from being removed.
-        client.api.tag(tag, *tag.split(":"))
+        client.api.tag(tag, _REPOSITORY, tag.partition(":")[2])
     if not base and (found is None or LATEST not in found["RepoTags"]):
-        client.api.tag(tag, *LATEST.split(":"))
+        client.api.tag(tag, _REPOSITORY, "latest")
     return tag
 
 
 def runtime_of(client: DockerClient, tag: str) -> str:
     """The runtime image under a worker image. An engine that has it can rebuild with no network."""
-    return str(client.api.inspect_image(tag)["Config"]["Labels"][RUNTIME])
+    return str(client.images.get(tag).labels[RUNTIME])
 
 
 def base_image(client: DockerClient, progress: Progress) -> str:
@@ -89,6 +107,11 @@ def pull(client: DockerClient, name: str, progress: Progress) -> str | None:
 
 
 def _own_image(client: DockerClient, name: str, progress: Progress) -> str:
+    if not _NAME.fullmatch(name):
+        raise UsageError(
+            f"sandbox.image {one_line(name)!r} is not an image's name; "
+            "write it as `docker run` takes it, such as node:22-bookworm."
+        )
     found = inspect(client, name)
     if found is None:
         why = pull(client, name, progress)
@@ -121,7 +144,7 @@ def _build_runtime(
 ) -> None:
     start = base or base_image(client, progress)
     progress(f"Building the worker image on {start}; this happens once")
-    inherited = (client.api.inspect_image(start)["Config"] or {}).get("Env") or []
+    inherited = (client.images.get(start).attrs["Config"] or {}).get("Env") or []
     variables = {"LANG": "C.UTF-8", "PATH": _USUAL_PATH}
     variables |= {name: value for name, _, value in (pair.partition("=") for pair in inherited)}
     path = variables["PATH"]

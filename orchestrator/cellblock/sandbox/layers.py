@@ -40,15 +40,9 @@ def script_files(*names: str) -> dict[str, bytes]:
 
 def inspect(client: DockerClient, image: str) -> dict[str, Any] | None:
     try:
-        return dict(client.api.inspect_image(image))
+        return client.images.get(image).attrs
     except NotFound:
         return None
-    except APIError as error:
-        if not error.is_client_error():
-            raise
-        raise UsageError(
-            f"{one_line(image)!r} is not an image's name; write it as `docker run` takes it."
-        ) from error
 
 
 @contextmanager
@@ -131,9 +125,9 @@ def _failure(base: str, lines: list[str]) -> str:
     if last.startswith("refused: "):
         why = one_line(last.removeprefix("refused: "))
         return f"The image {base} cannot hold a sandbox: {why}; add that, or choose another image."
-    # A mirror that cannot be reached is only a warning to apt and pip, before a misleading error.
-    causes = ("W: Failed", "WARNING: Retrying", "E: ", "ERROR", "error")
-    errors = [line for line in lines if line.startswith(causes)]
+    # Where a mirror cannot be reached, apt and pip end with a misleading error: take the cause.
+    causes = ("E: Failed", "W: Failed", "WARNING: Retrying", "E: ", "ERROR", "error")
+    errors = [line for cause in causes for line in lines if line.startswith(cause)]
     why = one_line(downloads.without_logins(errors[0] if errors else last), 300)
     return f"Building on {base} failed ({why}); check this machine's pip, apt and proxy settings."
 

@@ -46,4 +46,5 @@ def _remove_if_idle(client: DockerClient, tag: str, keep: timedelta) -> None:
     if (image := inspect(client, tag)) and unasked_for(image) > keep:
         # Without `force`, the engine refuses to remove what a container uses.
         with suppress(APIError):
-            client.api.remove_image(tag)
+            # A runtime's parent is the operator's image, which is not ours to prune.
+            client.api.remove_image(tag, noprune=tag.startswith("cellblock-runtime"))
