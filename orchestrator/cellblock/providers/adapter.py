@@ -67,6 +67,9 @@ class Reader(ABC):
             self.text.append(text)
             self._on_text(text)
 
+    def done(self) -> None:  # noqa: B027
+        """The stream says `[DONE]`, which ends a reply in only one protocol."""
+
     @abstractmethod
     def feed(self, event: Json) -> None:
         """Take one event. Raises `Fault` for an error event."""
@@ -79,8 +82,8 @@ class Reader(ABC):
 class Adapter(ABC):
     path: ClassVar[str]
     """Of a call, below the base URL."""
-    seller: ClassVar[str | None] = None
-    """Whose price list applies. With None it goes by the address."""
+    self_hosted: ClassVar[bool] = False
+    """Whether the server's operator is likely to have chosen the window."""
     reader: ClassVar[type[Reader]]
     key_error: ClassVar[str] = ""
     """What the type of an error holds when this protocol refuses a key."""

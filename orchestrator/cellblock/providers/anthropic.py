@@ -103,7 +103,6 @@ class _MessageReader(Reader):
 
 class Messages(Adapter):
     path = "v1/messages"
-    seller = "anthropic"
     reader = _MessageReader
     key_error = "authentication_error"
 
@@ -111,7 +110,10 @@ class Messages(Adapter):
         super().__init__(model, settings)
         base = settings.anthropic_base_url or "https://api.anthropic.com"
         self.endpoint = Endpoint.of("ANTHROPIC", base, settings.anthropic_api_key, needs_key=True)
-        self.headers |= {"x-api-key": self.endpoint.key, "anthropic-version": "2023-06-01"}
+        # Anthropic's SDK has sent the key in each of these, and a gateway may know only one.
+        key = self.endpoint.key
+        self.headers |= {"authorization": f"Bearer {key}", "x-api-key": key}
+        self.headers["anthropic-version"] = "2023-06-01"
         self.lookups = (f"v1/models/{quote(model, safe='')}", "v1/models")
         if _BEFORE_ADAPTIVE.match(model):
             self.refused.add("adaptive")

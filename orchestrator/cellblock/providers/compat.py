@@ -34,6 +34,10 @@ class _ChunkReader(Reader):
             if reason := choice.get("finish_reason"):
                 self._finish(reason)
 
+    def done(self) -> None:
+        if self.text or self.calls:
+            self.stop = self.stop or "end"
+
     def _extend(self, delta: Json) -> None:
         content = delta.get("content")
         if isinstance(content, list):
@@ -101,6 +105,7 @@ class _ChunkReader(Reader):
 class ChatCompletions(Adapter):
     path = "chat/completions"
     reader = _ChunkReader
+    self_hosted = True
 
     def __init__(self, model: str, settings: Settings) -> None:
         super().__init__(model, settings)

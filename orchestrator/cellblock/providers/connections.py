@@ -125,25 +125,28 @@ def _take(url: httpx.URL) -> _Connection:
     return _Connection(url.scheme == "https")
 
 
+def _reusable(response: httpx.Response) -> bool:
+    # httpx closes a response once all of it has been read.
+    return response.is_closed and "close" not in response.headers.get("connection", "").lower()
+
+
 @contextmanager
 def exchange(request: httpx.Request, abort: Abort) -> Iterator[httpx.Response]:
     """Send `request` and give its streaming response. Whatever `abort` breaks is `Aborted`."""
     if abort.triggered:
         raise Aborted("The model call was called off.")
     connection = _take(request.url)
-    reusable = False
+    response = None
     try:
         with abort.calling(connection.cut):
             response = connection.send(request)
             yield response
-        # httpx closes a response once all of it has been read.
-        reusable = response.is_closed and not abort.triggered
     except Exception:
         if abort.triggered:
             raise Aborted("The model call was called off.") from None
         raise
     finally:
-        if reusable and "close" not in response.headers.get("connection", "").lower():
+        if response is not None and _reusable(response) and not abort.triggered:
             connection.last_used = time.monotonic()
             with _lock:
                 _idle[request.url.scheme, request.url.netloc].append(connection)

@@ -46,20 +46,19 @@ class Model:
     @property
     def max_output_tokens(self) -> int | None:
         # vLLM counts the output limit against the window, so it must leave room for the prompt.
-        window = None if self._adapter.seller else self._own_window
+        window = self._own_window if self._adapter.self_hosted else None
         return min(filter(None, (self._output_limit, window and window // 4)), default=None)
 
     @cached_property
     def _own_window(self) -> int | None:
         listed = self._listing.window if self._listing else None
-        if self._adapter.seller and listed:
+        if listed and not self._adapter.self_hosted:
             return listed
         return lookup.published_window(self._adapter) or listed
 
     @cached_property
     def _listing(self) -> Listing | None:
-        adapter = self._adapter
-        return find_listing(adapter.seller, adapter.endpoint.base, adapter.model)
+        return find_listing(self._adapter.endpoint.base, self._adapter.model)
 
     def cost(self, usage: Usage) -> float | None:
         if self._price:

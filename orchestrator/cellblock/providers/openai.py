@@ -120,7 +120,6 @@ class _ResponseReader(Reader):
 
 class Responses(Adapter):
     path = "responses"
-    seller = "openai"
     reader = _ResponseReader
 
     def __init__(self, model: str, settings: Settings) -> None:

@@ -2,6 +2,7 @@
 
 import re
 import threading
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -51,18 +52,17 @@ class Listing:
 
 
 @lru_cache(maxsize=1024)
-def find_listing(seller: str | None, base: str, model: str) -> Listing | None:
+def find_listing(base: str, model: str) -> Listing | None:
     maker = next((maker for maker, names in _MAKERS.items() if names.match(model)), None)
-    # Every listed seller uses HTTPS, so a local model is spared the import: 0.3 s and 20 MiB.
+    # Every listed seller uses HTTPS, so a local model is spared the import: 0.3 s.
     if not maker and not base.startswith("https:"):
         return None
     with _lock:
         from genai_prices.data_snapshot import get_snapshot
 
-        for provider, url in ((seller, None) if seller else (None, base), (maker, None)):
-            try:
-                if provider or url:
-                    return Listing(*get_snapshot().find_provider_model(model, None, provider, url))
-            except LookupError:
-                continue
+        find = get_snapshot().find_provider_model
+        with suppress(LookupError):
+            return Listing(*find(model, None, None, base))
+        with suppress(LookupError):
+            return Listing(*find(model, None, maker, None)) if maker else None
     return None

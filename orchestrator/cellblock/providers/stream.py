@@ -77,7 +77,7 @@ def _read(name: str, adapter: Adapter, events: Iterator[str], reader: Reader) ->
     try:
         for data in events:
             if data == "[DONE]":
-                reader.stop = reader.stop or ("end" if begun else None)
+                reader.done()
             else:
                 reader.feed(json.loads(data))
                 begun = True

@@ -106,7 +106,9 @@ class MockProvider:
 
     def _handle(self, exchange):
         path = exchange.path.partition("?")[0]
-        name = _ROUTES.get(path, "anthropic" if "x-api-key" in exchange.headers else "openai")
+        name = _ROUTES.get(
+            path, "anthropic" if "anthropic-version" in exchange.headers else "openai"
+        )
         wire = _WIRES[name]
         try:
             self._authenticate(name, exchange.headers)
@@ -119,11 +121,11 @@ class MockProvider:
             exchange.send_json(error.status, wire.error(error.status, str(error), error.code))
 
     def _authenticate(self, name, headers):
+        given = headers.get("authorization", "").removeprefix("Bearer ")
         if name == "anthropic":
-            require(headers.get("x-api-key") == self.key, "invalid x-api-key", 401)
+            require(self.key in (given, headers.get("x-api-key")), "invalid x-api-key", 401)
             require("anthropic-version" in headers, "anthropic-version: header is required")
         else:
-            given = headers.get("authorization", "").removeprefix("Bearer ")
             require(given == self.key, f"Incorrect API key provided: {given}.", 401)
 
     def _describe(self, exchange, wire, name):
