@@ -1,0 +1,1 @@
+"""The runner of a session: the agent loop, its context, and the gate with its handlers."""

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field, JsonValue, TypeAdapter
 
 from cellblock.core.cells import CellResult
-from cellblock.core.conversation import AssistantMessage
+from cellblock.core.conversation import AssistantMessage, Message
 from cellblock.core.results import Finding, Status, Usage
 from cellblock.core.values import Open
 
@@ -85,6 +85,10 @@ class PromptFrozen(Logged):
     type: Literal["prompt_frozen"] = "prompt_frozen"
     system: str
     task: str
+    history: tuple[Message, ...] = ()
+    """The conversation that this one continues."""
+    result_chars: int | None = None
+    """How much of a cell's result the model's window has room for."""
 
 
 class Mail(Open):
@@ -139,6 +143,12 @@ class ModelFailed(Logged):
     type: Literal["model_failed"] = "model_failed"
     error: str
     usage: Usage
+
+
+class StepInterrupted(Logged):
+    """The session's owner ended the turn."""
+
+    type: Literal["step_interrupted"] = "step_interrupted"
 
 
 class Compacted(Logged):
@@ -275,6 +285,7 @@ Event = (
     | ModelText
     | ModelReplied
     | ModelFailed
+    | StepInterrupted
     | Compacted
     | CellStarted
     | CellEnded

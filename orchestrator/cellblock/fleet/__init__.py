@@ -1,0 +1,1 @@
+"""State in Redis: admission, leases, mail, budgets and live logs. RQ only delivers."""

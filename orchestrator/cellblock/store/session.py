@@ -25,6 +25,8 @@ class SessionFolder:
         self.events = path / "events.jsonl"
         self.snapshot = path / "snapshot"
         self.patch = path / "workspace.patch"
+        self.published = path / ".published"
+        """Says that artifacts/changes.patch is ours, and not a cell's."""
 
     def create(self) -> None:
         private_folder(self.artifacts)
@@ -72,9 +74,9 @@ class SessionFolder:
         with storing(published):
             if not self.patch.exists() or not self.patch.stat().st_size:
                 return
-            if published.exists() and not (self.path / ".published").exists():
+            if published.exists() and not self.published.exists():
                 published.rename(self.artifacts / f"written-{PATCH}")
-            (self.path / ".published").touch(mode=0o600)
+            self.published.touch(mode=0o600)
         with self.patch.open("rb") as source, replacing(published) as file:
             shutil.copyfileobj(source, file)
 

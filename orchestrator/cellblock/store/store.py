@@ -9,9 +9,12 @@ memos/KEY.json
 import hashlib
 import heapq
 import os
+import secrets
 import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -169,6 +172,20 @@ class Store:
     def recall(self, key: str) -> str | None:
         memo = read_record(self._memo(key), _Memo)
         return memo.value if memo else None
+
+    @cached_property
+    def secret(self) -> bytes:
+        """The key that tags snapshots. The first node to need it makes it."""
+        path = private_folder(self.root) / "secret"
+        with storing(path):
+            if not path.exists():
+                draft = path.with_name(f".secret-{secrets.token_hex(8)}")
+                with replacing(draft, durable=True) as file:
+                    file.write(secrets.token_bytes(32))
+                with suppress(FileExistsError):
+                    os.link(draft, path)
+                draft.unlink()
+            return path.read_bytes()
 
     def _memo(self, key: str) -> Path:
         return self.root / "memos" / f"{hashlib.sha256(key.encode()).hexdigest()}.json"

@@ -1,0 +1,123 @@
+"""One activation of a session: its lease, its state, and the signals that reach it."""
+
+import threading
+from collections import deque
+from dataclasses import dataclass
+
+from cellblock.agent.services import Services
+from cellblock.agent.state import SessionState
+from cellblock.core import events
+from cellblock.core.abort import Abort
+from cellblock.core.errors import Fenced
+from cellblock.core.events import Event, parse_event
+from cellblock.core.ids import job_of
+from cellblock.core.results import Status
+from cellblock.fleet.lease import Claim, SessionLease
+from cellblock.sandbox.sandbox import Sandbox
+
+
+class Parked(Exception):
+    """The session waits, and this activation is over."""
+
+
+class Stopped(Exception):
+    """The session was cancelled, or its job ran out of budget."""
+
+
+class Draining(Exception):
+    """The node is stopping, and another runner will carry on."""
+
+
+@dataclass
+class Ended(Exception):
+    """The session ends without completing."""
+
+    status: Status
+    error: str
+
+
+class Activation:
+    def __init__(self, services: Services, lease: SessionLease, claim: Claim) -> None:
+        self.services, self.lease, self.claim = services, lease, claim
+        self.id, self.job, self.spec = lease.id, job_of(lease.id), claim.spec
+        self.policy = claim.spec.policy
+        self.folder = services.store.session(self.id)
+        self.blobs = services.store.blobs(self.job)
+        self.state = SessionState()
+        self.sandbox: Sandbox | None = None
+        self.abort = Abort()
+        """Triggered when the activation ends, to call off its work in other threads."""
+        self.recent_replies: deque[events.RequestSettled] = deque(maxlen=512)
+        """From the log: outcomes that a crashed runner may never have sent."""
+        self._woken = threading.Event()
+        self._has_news = self._fenced = self.draining = False
+
+    def load(self) -> None:
+        for line in () if self.claim.fresh else self.services.fleet.session_log(self.id):
+            event = parse_event(line)
+            self.state.apply(event, event.time)
+            match event:
+                case events.MailReceived():
+                    self.lease.mail_seen += 1
+                case events.RequestSettled():
+                    self.recent_replies.append(event)
+                case events.SandboxStarted() | events.SessionWaiting():
+                    self.recent_replies.clear()
+        self.lease.on_mail = lambda mail: self.state.apply(mail, mail.time)
+        self._has_news = True
+
+    def record(self, event: Event) -> None:
+        """Take an event into the state. It commits with the lease's next operation."""
+        read = event.read if isinstance(event, events.Told | events.RequestSettled) else ()
+        mails = [self.state.unread[seq] for seq in read]
+        self.lease.add(event, [mail.sender or "user" for mail in mails if mail.kind != "ended"])
+        self.state.apply(event, self.lease.now())
+
+    def commit(self) -> None:
+        """Nothing outside Redis may act on an event before this."""
+        if self.lease.unwritten:
+            self.lease.commit()
+
+    def check(self) -> bool:
+        """Raise if the activation must end. Says whether there was news."""
+        if self._fenced:
+            raise Fenced(f"The lease on {self.id} has passed to another runner.")
+        had_news, self._has_news = self._has_news, False
+        if had_news:
+            self.lease.commit()
+        if self.lease.stop:
+            raise Stopped
+        if self.draining and self.state.in_flight is None:
+            raise Draining
+        return had_news
+
+    def sleep(self, seconds: float) -> None:
+        """Wait for a time, or until `wake`."""
+        if self._woken.wait(seconds):
+            self._woken.clear()
+
+    # The rest is for other threads.
+
+    @property
+    def in_cell(self) -> bool:
+        return self.state.kernel.cell is not None
+
+    def wake(self) -> None:
+        self._woken.set()
+        if sandbox := self.sandbox:
+            sandbox.wake()
+
+    def poke(self) -> None:
+        self._has_news = True
+        self.wake()
+
+    def drain(self) -> None:
+        self.draining = True
+        self.wake()
+
+    def fence(self) -> None:
+        self._fenced = True
+        self.abort.trigger()
+        self.wake()
+        if sandbox := self.sandbox:
+            sandbox.detach()

@@ -1,0 +1,96 @@
+"""Making room in the model's window. The kernel, the children and the log are untouched."""
+
+from collections.abc import Sequence
+
+from cellblock.agent.activation import Activation
+from cellblock.agent.calls import Caller
+from cellblock.agent.context import size_of
+from cellblock.agent.kernel import Kernel
+from cellblock.agent.workplace import tolerating
+from cellblock.core import events
+from cellblock.core.conversation import Message, ModelReply, ModelRequest, UserMessage
+from cellblock.core.errors import ContextOverflow
+from cellblock.core.templates import render_prompt
+from cellblock.core.text import head_and_tail, one_line
+
+FULL = 0.85
+SUMMARY_TOKENS = 4096
+MAX_VARIABLES = 60
+
+
+def is_due(session: Activation, caller: Caller) -> bool:
+    state, window = session.state, caller.window
+    if state.compaction_asked:
+        return True
+    if window is None or state.compacted_at == state.step:
+        return False
+    return state.context.tokens() > min(window * FULL, window - caller.reply_tokens)
+
+
+def compact(session: Activation, kernel: Kernel, caller: Caller) -> bool:
+    """Summarise all but the task and the latest steps. False if there is nothing to drop."""
+    state = session.state
+    assert state.frozen
+    messages = state.context.messages
+    room = min(caller.window or state.context.tokens(), state.context.tokens())
+    kept = _tail(messages, room // 2)
+    dropped = messages[: len(messages) - kept]
+    if len(dropped) < 2:
+        return False
+    variables, children = _variables(session, kernel), session.lease.children()
+    reply = _summarise(caller, dropped, max(room * 3 // 2, 4000))
+    text = render_prompt(
+        "agent/prompts/compacted.md",
+        summary=reply.message.text,
+        variables=variables,
+        children=children,
+        goal=state.goal,
+        heartbeat=state.heartbeat,
+    )
+    session.record(events.Compacted(text=text, kept=kept, usage=reply.usage))
+    return True
+
+
+def _tail(messages: Sequence[Message], limit: int) -> int:
+    """How many of the last messages fit in `limit` bytes, never parting a result from its call.
+
+    The first step always goes, and what the model has been told since its last step always stays.
+    """
+    first_step = next((i for i, m in enumerate(messages) if m.role == "assistant"), len(messages))
+    kept, size, only_told = 0, 0, True
+    for count, message in enumerate(reversed(messages[first_step + 1 :]), 1):
+        size += size_of(message)
+        only_told &= message.role == "user"
+        if size > limit and not only_told:
+            break
+        if message.role != "tool":
+            kept = count
+    return kept
+
+
+def _summarise(caller: Caller, messages: Sequence[Message], limit: int) -> ModelReply:
+    transcript = render_prompt("agent/prompts/transcript.md", messages=messages)
+    system = render_prompt("agent/prompts/summarise.md")
+    output = min(SUMMARY_TOKENS, caller.reply_tokens, (caller.window or 10**6) // 8)
+    while True:
+        text = head_and_tail(transcript, limit)
+        request = ModelRequest(system, [UserMessage(text=text)], output, tool=False)
+        try:
+            return caller.call(request, len(system + text) // 2)
+        except ContextOverflow:
+            limit = min(limit, len(transcript)) // 2
+            if limit < 500:
+                raise
+
+
+def _variables(session: Activation, kernel: Kernel) -> list[str]:
+    names: list[str] = []
+
+    def ask() -> None:
+        with tolerating(lambda error: None):
+            found = session.sandbox.variables() if session.sandbox else []
+            names.extend(one_line(f"{variable.name}: {variable.type}", 80) for variable in found)
+
+    kernel.guarded(ask)
+    more = len(names) - MAX_VARIABLES
+    return names if more <= 0 else [*names[:MAX_VARIABLES], f"and {more} more; see %whos"]

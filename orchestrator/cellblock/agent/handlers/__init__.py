@@ -1,0 +1,1 @@
+"""What each host request does. A new one is a function here and a line in `registry`."""

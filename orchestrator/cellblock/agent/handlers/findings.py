@@ -1,0 +1,75 @@
+"""`findings.add`: a finding must point at a line that exists in the job's source."""
+
+import itertools
+import posixpath
+import tarfile
+from functools import lru_cache
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from cellblock.agent.handlers.call import Call, Later
+from cellblock.core.errors import RequestFailed
+from cellblock.core.events import FindingAdded
+from cellblock.core.requests import AddFinding
+from cellblock.core.results import Finding, fingerprint
+
+MAX_FINDINGS = 500
+LINE_BYTES = 500
+
+
+def add(call: Call, request: AddFinding) -> Later:
+    path = posixpath.normpath(request.path).removeprefix("/workspace/")
+    if path.startswith(("/", "../")) or path in (".", ".."):
+        raise RequestFailed(f"{request.path!r} is not in /workspace. Give a path relative to it.")
+
+    def record(code: JsonValue) -> JsonValue:
+        if call.session.state.findings >= MAX_FINDINGS:
+            raise RequestFailed(
+                f"A session may add {MAX_FINDINGS} findings. Merge those that are alike."
+            )
+        finding = Finding(
+            **request.model_dump() | {"path": path},
+            origin="agent",
+            rule="agent",
+            fingerprint=fingerprint(
+                "agent", path, str(code), " ".join(request.title.lower().split())
+            ),
+        )
+        call.session.record(FindingAdded(finding=finding))
+        return finding.fingerprint
+
+    return Later(lambda: _code_at(call, path, request.line), record)
+
+
+def _code_at(call: Call, path: str, line: int) -> str:
+    """That line, and which of the file's identical lines it is."""
+    tar = call.workplace.source_tar
+    if tar is None:
+        return str(line)
+    if path not in _index(tar):
+        inputs = call.session.services.store.inputs(call.session.job)
+        change = inputs.change if inputs else None
+        if not change or not any(file.path == path for file in change.files):
+            raise RequestFailed(
+                f"There is no file {path!r} in the source. Give a path under /workspace."
+            )
+        tar = call.session.blobs / change.base.blob
+    offset, size = _index(tar).get(path, (0, 0))
+    with tar.open("rb") as file:
+        file.seek(offset)
+        lines = file.read(min(size, 64 * 2**20)).removesuffix(b"\n").split(b"\n")
+    if line > len(lines):
+        raise RequestFailed(
+            f"{path} has {len(lines)} lines in the source, so there is no line {line}."
+        )
+    code = lines[line - 1].strip()
+    earlier = sum(other.strip() == code for other in itertools.islice(lines, line - 1))
+    return f"{earlier} {code[:LINE_BYTES]!r}"
+
+
+@lru_cache(maxsize=8)
+def _index(tar: Path) -> dict[str, tuple[int, int]]:
+    with tarfile.open(tar, "r:") as archive:
+        files = (member for member in archive if not member.isdir())
+        return {posixpath.normpath(m.name): (m.offset_data, m.size) for m in files}

@@ -1,0 +1,100 @@
+"""One activation of a session, from its log to the moment that it waits or ends."""
+
+import shutil
+from contextlib import suppress
+
+from cellblock.agent.activation import Activation, Draining, Ended, Parked, Stopped
+from cellblock.agent.kernel import Kernel
+from cellblock.agent.loop import AgentLoop
+from cellblock.agent.script import run_script
+from cellblock.core import events
+from cellblock.core.errors import CellblockError, FleetError, SandboxError, StoreError
+from cellblock.core.results import Status
+from cellblock.store.files import storing
+
+
+def run_session(session: Activation) -> None:
+    """Raises `FleetError` if the lease or Redis is lost. Another activation then takes over."""
+    kernel = Kernel(session)
+    try:
+        session.load()
+        _drive(session, kernel)
+    except Parked:
+        pass
+    except Draining:
+        kernel.workplace.detach()
+        session.lease.hand_back()
+    except Stopped:
+        _end_early(session, kernel, "cancelled", None)
+    except Ended as ended:
+        _end_early(session, kernel, ended.status, ended.error)
+    except FleetError:
+        raise
+    except CellblockError as error:
+        _end_early(session, kernel, "failed", str(error), save=not isinstance(error, SandboxError))
+    finally:
+        session.abort.trigger()
+        kernel.workplace.detach()
+
+
+def _drive(session: Activation, kernel: Kernel) -> None:
+    spec, state = session.spec, session.state
+    if session.claim.fresh:
+        _create_folder(session)
+    if state.in_flight:
+        error = "Its runner stopped during the call."
+        session.record(events.ModelFailed(error=error, usage=state.in_flight.estimate))
+    kernel.resume()
+    loop = AgentLoop(session, kernel) if spec.cells is None else None
+    while True:
+        answer = loop.run() if loop else run_script(session, kernel, spec.cells or ())
+        if _complete(session, kernel, answer):
+            return
+
+
+def _create_folder(session: Activation) -> None:
+    session.folder.create()
+    if session.spec.follows:
+        earlier = session.services.store.session(session.spec.follows)
+        with storing(session.folder.path):
+            shutil.copytree(earlier.artifacts, session.folder.artifacts, dirs_exist_ok=True)
+            for kept in (earlier.patch, earlier.published):
+                if kept.exists():
+                    shutil.copy(kept, session.folder.path)
+
+
+def _complete(session: Activation, kernel: Kernel, answer: str) -> bool:
+    """False if the sandbox or the fleet had something to say first."""
+    session.commit()
+    frame = session.state.kernel.frame
+    kernel.guarded(kernel.drained)
+    if session.state.has_spawned and session.state.kernel.frame > frame:
+        return False
+    kernel.guarded(kernel.workplace.save_patch)
+    kernel.workplace.save_exports()
+    session.folder.publish_patch()
+    # The container is removed as soon as the session has ended, and no attachment may be open.
+    sandbox = session.sandbox
+    kernel.workplace.detach()
+    if session.lease.finish("completed", answer, reads_mail=session.spec.cells is None):
+        return True
+    if sandbox:
+        kernel.workplace.attach(sandbox)
+    return False
+
+
+def _end_early(
+    session: Activation, kernel: Kernel, status: Status, error: str | None, save: bool = True
+) -> None:
+    """Keep what can be kept. A session that was stopped ends with the status that it was given."""
+    with suppress(SandboxError, StoreError):
+        if save and session.in_cell:
+            kernel.workplace.collect()
+        if save:
+            kernel.workplace.save_patch()
+    with suppress(StoreError):
+        session.folder.publish_patch()
+    kernel.workplace.detach()
+    last = session.state.last_cell
+    output = last[1].output if last and session.spec.cells is not None else ""
+    session.lease.finish(status, output, error)

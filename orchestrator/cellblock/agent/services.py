@@ -1,0 +1,40 @@
+"""What a node lends to each of its runners."""
+
+from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Protocol
+
+from cellblock.core.policy import SandboxPolicy
+from cellblock.core.settings import Settings
+from cellblock.fleet.fleet import Fleet
+from cellblock.fleet.lease import SessionLease
+from cellblock.mirror.mirror import Mirror
+from cellblock.sandbox.sandbox import Sandbox
+from cellblock.store.store import Store
+from cellblock.tools.host import HostTools
+
+
+class Sandboxes(Protocol):
+    def take(
+        self, lease: SessionLease, policy: SandboxPolicy, check: Callable[[], None]
+    ) -> tuple[Sandbox, bool]:
+        """A journalled sandbox that has served nobody, and whether it was warm.
+
+        `check` is called while it waits for room, and raises to give up.
+        """
+
+    def adopt(self, name: str) -> Sandbox: ...
+
+
+@dataclass(frozen=True)
+class Services:
+    node: str
+    settings: Settings
+    store: Store
+    fleet: Fleet
+    sandboxes: Sandboxes
+    tools: HostTools
+    mirror: Mirror
+    threads: Executor
+    """For model calls and slow host requests, so that a runner can go on reading its sandbox."""

@@ -1,0 +1,249 @@
+"""A session's sandbox: getting one, filling it, and keeping what comes out of it."""
+
+import json
+import shutil
+import tarfile
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+
+from cellblock.agent.activation import Activation, Ended
+from cellblock.core import events
+from cellblock.core.cells import CellResult
+from cellblock.core.errors import ProtocolViolation, SandboxError, SandboxLost
+from cellblock.core.specs import Input
+from cellblock.core.text import one_line
+from cellblock.sandbox.sandbox import (
+    ArtifactBad,
+    ArtifactFile,
+    ArtifactGone,
+    Finished,
+    Sandbox,
+)
+from cellblock.store.files import replacing
+from cellblock.store.session import RefusedArtifact
+from cellblock.tools import skills
+from cellblock.tools.tool import ToolSpec
+
+MAX_REFUSALS = 20
+"""Refused artifacts that are logged for one cell."""
+UNKNOWN = "The sandbox was lost during this cell. It may or may not have run, and is not run again."
+
+
+@contextmanager
+def tolerating(report: Callable[[SandboxError], object]) -> Iterator[None]:
+    """Report a failure that leaves the sandbox usable, such as a full disk, and go on."""
+    try:
+        yield
+    except (SandboxLost, ProtocolViolation):
+        raise
+    except SandboxError as error:
+        report(error)
+
+
+class Workplace:
+    def __init__(self, activation: Activation) -> None:
+        self._session = activation
+        self._shown: dict[str, list[tuple[str, int, int]]] = {}
+
+    @cached_property
+    def skills(self) -> list[skills.Skill]:
+        session = self._session
+        if session.spec.internal:
+            return []
+        return skills.load_skills(session.services.settings, session.policy.grants)
+
+    @cached_property
+    def tools(self) -> list[ToolSpec]:
+        session = self._session
+        return (
+            [] if session.spec.internal else session.services.tools.describe(session.policy.grants)
+        )
+
+    @cached_property
+    def setup_cells(self) -> list[str]:
+        return [
+            cell for cell in (skills.setup_cell(self.skills), *self._session.spec.setup) if cell
+        ]
+
+    @property
+    def source_tar(self) -> Path | None:
+        workspace = self._session.spec.workspace
+        return self._session.blobs / workspace.blob if workspace else None
+
+    def resume(self) -> None:
+        """Attach again to the container that the log names, if it is still there."""
+        session, kernel = self._session, self._session.state.kernel
+        if kernel.container is None:
+            return
+        if kernel.container != session.claim.sandbox:
+            self.lose("the last one was given up while you waited, or its machine was lost")
+            return
+        self.attach(session.services.sandboxes.adopt(kernel.container))
+
+    def attach(self, sandbox: Sandbox) -> None:
+        session = self._session
+        try:
+            session.sandbox = sandbox
+            sandbox.attach(session.lease.epoch, session.state.kernel.frame)
+            while session.recent_replies:
+                reply = session.recent_replies.popleft()
+                sandbox.reply(reply.request, reply.outcome, reply.value, reply.error)
+        except SandboxLost:
+            session.check()
+            self.lose("the last one was lost")
+
+    def create(self) -> Sandbox:
+        session, spec = self._session, self._session.spec
+        take = session.services.sandboxes.take
+        session.sandbox, warm = sandbox, _ = take(session.lease, spec.policy.sandbox, self._check)
+        sandbox.attach(session.lease.epoch, 0)
+        if self.source_tar:
+            sandbox.put_workspace(self.source_tar, track=not spec.internal)
+        for input in spec.inputs:
+            self._put(sandbox, input)
+        if self.skills:
+            sandbox.put_files(skills.SANDBOX_FOLDER, skills.skill_files(self.skills))
+        if self.tools:
+            described = json.dumps([tool.model_dump() for tool in self.tools])
+            sandbox.put_files("/tmp/inputs", {"tools.json": described.encode()})
+        if not session.claim.fresh or spec.follows or session.state.cells:
+            _put_folder(sandbox, session.folder.artifacts, "/artifacts")
+        self._shown.clear()
+        session.record(events.SandboxStarted(container=sandbox.name, warm=warm))
+        for child in session.lease.children() if session.state.has_spawned else ():
+            self.show_child(child.id, child.name)
+        return sandbox
+
+    def _check(self) -> None:
+        self._session.check()
+
+    def _put(self, sandbox: Sandbox, input: Input) -> None:
+        put = sandbox.put_tar if input.unpack else sandbox.put_file
+        put(input.path, self._session.blobs / input.blob)
+
+    def lose(self, reason: str) -> None:
+        """Close the books on the sandbox. The next cell gets a new one."""
+        session, kernel = self._session, self._session.state.kernel
+        self.detach()
+        for made, _ in list(kernel.requests.values()):
+            session.record(
+                events.RequestSettled(
+                    request=made.request,
+                    name=made.name,
+                    outcome="failed",
+                    error="The sandbox was lost.",
+                )
+            )
+        if kernel.cell:
+            result = CellResult(status="unknown", notices=(UNKNOWN,))
+            session.record(events.CellEnded(cell=kernel.cell.started.cell, result=result))
+        session.record(events.SandboxGone(reason=reason))
+
+    def detach(self) -> None:
+        sandbox, self._session.sandbox = self._session.sandbox, None
+        if sandbox:
+            sandbox.detach()
+
+    def collect(self, finished: Finished | None = None) -> list[str]:
+        """Copy what changed in /artifacts to the store. Gives a notice for each refusal."""
+        session, refusals = self._session, list[tuple[str, str]]()
+        if session.sandbox is None:
+            return []
+        with tolerating(lambda error: refusals.append(("", str(error)))):
+            for item in session.sandbox.artifacts(finished):
+                if (reason := self._keep(item)) and len(refusals) < MAX_REFUSALS:
+                    refusals.append((one_line(item.path), one_line(reason)))
+        for path, reason in refusals:
+            session.record(events.ArtifactRefused(path=path, reason=reason))
+        return [f"/artifacts/{path} was not kept: {reason}" for path, reason in refusals]
+
+    def _keep(self, item: ArtifactFile | ArtifactGone | ArtifactBad) -> str | None:
+        folder, limit = self._session.folder, self._session.policy.sandbox.artifacts
+        try:
+            match item:
+                case ArtifactFile():
+                    folder.write_artifact(item.path, item.size, item.content, limit)
+                case ArtifactGone():
+                    folder.remove_artifact(item.path)
+                case ArtifactBad():
+                    return item.reason
+        except RefusedArtifact as refusal:
+            return str(refusal)
+        return None
+
+    def show_child(self, id: str, name: str) -> str | None:
+        """Put a child's artifacts in /children/NAME. Gives a notice if they do not fit."""
+        sandbox, folder = self._session.sandbox, self._session.services.store.session(id)
+        problems: list[SandboxError] = []
+        # The child may be writing still. What it changes now comes with its next mail.
+        with suppress(FileNotFoundError), tolerating(problems.append):
+            listing = [
+                (path, size, (folder.artifacts / path).stat().st_mtime_ns)
+                for path, size in folder.list_artifacts()
+            ]
+            if sandbox and listing != self._shown.get(id, []):
+                _put_folder(sandbox, folder.artifacts, f"/children/{name}")
+                self._shown[id] = listing
+        return (
+            f"Not all of its artifacts fit in /children/{name}: {problems[0]}" if problems else None
+        )
+
+    def save_patch(self) -> None:
+        session = self._session
+        if (
+            session.sandbox is None
+            or session.spec.internal
+            or not session.state.kernel.workspace_ready
+        ):
+            return
+        with tempfile.SpooledTemporaryFile(2**20) as patch, tolerating(self._refuse_patch):
+            session.sandbox.workspace_patch(
+                self.source_tar, patch, session.policy.sandbox.artifacts
+            )
+            if patch.tell() or session.folder.patch.exists():
+                patch.seek(0)
+                with replacing(session.folder.patch) as file:
+                    shutil.copyfileobj(patch, file)
+
+    def _refuse_patch(self, error: SandboxError) -> None:
+        self._session.record(
+            events.ArtifactRefused(path="changes.patch", reason=one_line(str(error)))
+        )
+
+    def restore_patch(self, sandbox: Sandbox) -> str:
+        """Bring back the last saved edits, and say how that went."""
+        patch, problems = self._session.folder.patch, list[SandboxError]()
+        if patch.exists() and patch.stat().st_size:
+            with tolerating(problems.append):
+                sandbox.apply_patch(patch)
+        if problems:
+            return f"/artifacts is back, but not your edits to /workspace: {one_line(str(problems[0]))}"
+        return "/artifacts and your last saved edits to /workspace are back; /tmp is not."
+
+    def save_exports(self) -> None:
+        session = self._session
+        for export in session.spec.exports:
+            if session.sandbox is None:
+                raise Ended("failed", "The sandbox was lost before its work could be saved.")
+            with replacing(session.blobs / export.blob) as file:
+                session.sandbox.get_tar(export.path, file, export.limit)
+
+
+def _put_folder(sandbox: Sandbox, folder: Path, into: str) -> None:
+    files = [
+        p for p in sorted(folder.rglob("*")) if p.is_file() and not p.name.startswith(".partial-")
+    ]
+    if not files:
+        return
+    with tempfile.NamedTemporaryFile() as archive:
+        with tarfile.open(fileobj=archive, mode="w") as tar:
+            for path in files:
+                with path.open("rb") as file:
+                    tar.addfile(
+                        tar.gettarinfo(arcname=str(path.relative_to(folder)), fileobj=file), file
+                    )
+        archive.flush()
+        sandbox.put_tar(into, Path(archive.name))

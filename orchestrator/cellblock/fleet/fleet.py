@@ -1,0 +1,158 @@
+"""What anyone may do to a fleet: submit, read, tell, cancel."""
+
+import json
+import secrets
+from collections.abc import Mapping
+
+from cellblock.core.errors import FleetError, QueueFull, UsageError
+from cellblock.core.ids import job_of
+from cellblock.core.results import JobResult, Status, Usage
+from cellblock.core.specs import JobSpec
+from cellblock.core.values import MIB
+from cellblock.fleet.connection import Connection
+from cellblock.fleet.records import Overview, new_job
+
+FORMAT = 1
+PAGE = 500
+
+
+class Fleet:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self._redis = connection.redis
+        self._patiently = connection.patiently
+
+    def identify(self, proposed: str | None = None) -> str:
+        """The id that labels this fleet's containers. The first to ask chooses it."""
+        found = self.connection.run("identify", proposed=proposed or secrets.token_hex(6)).result
+        if found["format"] > FORMAT:
+            raise FleetError("This Redis is used by a newer Cellblock; upgrade to join it.")
+        return str(found["id"])
+
+    def configure(self, max_running: int | None, max_sandboxes: int | None) -> None:
+        self.connection.run("configure", max_running=max_running, max_sandboxes=max_sandboxes)
+
+    def overview(self, sandboxes: bool = True) -> Overview:
+        answer = self.connection.run("overview", once=False, sandboxes=sandboxes)
+        return Overview.model_validate(answer.result)
+
+    def counters(self) -> Mapping[str, float]:
+        counters = self._patiently(lambda: self._redis.hgetall("cb:metrics"))
+        return {name.decode(): float(value) for name, value in counters.items()}
+
+    def check_fit(self, pool: str, generations: int, weight: int) -> None:
+        """Refuse a tree that no engine of the pool could ever hold."""
+        now = self.overview(sandboxes=False)
+        engines = [now.engines[node.engine] for node in now.nodes.values() if pool in node.pools]
+        needed = generations + 1
+        if now.nodes and not engines:
+            raise UsageError(
+                "No node has this command's version of Cellblock and its provider settings. "
+                "Unset the provider variables to use the nodes' own, or start `cellblock node`."
+            )
+        if engines and all(e.set_cap is not None and e.set_cap < needed for e in engines):
+            raise UsageError(
+                f"A tree of depth {generations} needs {needed} sandboxes. Raise "
+                "CELLBLOCK_MAX_SANDBOXES, or lower delegation.max_depth."
+            )
+        if engines and all(engine.memory < weight * needed for engine in engines):
+            raise UsageError(
+                f"A tree of depth {generations} needs {weight * needed // MIB} MiB for its "
+                "workspaces, more than Docker has. Give it more, or lower delegation.max_depth."
+            )
+
+    def submit(
+        self, spec: JobSpec, pool: str, key: str | None = None, max_jobs: int | None = None
+    ) -> str:
+        """The job's id, or that of the live job that was submitted with the same `key`."""
+        job = new_job(spec, pool=pool, key=key)
+        answer = self.connection.run("submit", job=job, max_jobs=max_jobs)
+        if answer.refused:
+            raise QueueFull(f"{max_jobs} jobs are under way already. Try again later.")
+        return str(answer.result["id"])
+
+    def submit_tick(self, spec: JobSpec, pool: str, schedule: str, tick: int) -> bool:
+        """Submit a schedule's job, unless another node has done so for this tick."""
+        job = new_job(spec, pool=pool)
+        return not self.connection.run("claim_tick", job=job, schedule=schedule, tick=tick).refused
+
+    def cancel(self, id: str, reason: str = "It was cancelled.") -> bool:
+        return not self.connection.run("cancel", target=id, reason=reason).refused
+
+    def tell(self, session: str, text: str) -> bool:
+        """Give a session a message from its owner. False if it has ended for good."""
+        refused = self.connection.run("tell", session=session, text=text).refused
+        if refused == "unread":
+            raise QueueFull("That session has 20 of your messages unread. Wait for its next step.")
+        return not refused
+
+    def interrupt(self, session: str) -> None:
+        self.connection.run("interrupt", session=session)
+
+    def live_jobs(self) -> list[str]:
+        return sorted(
+            id.decode() for id in self._patiently(lambda: self._redis.smembers("cb:jobs"))
+        )
+
+    def progress(self, jobs: list[str]) -> Mapping[str, tuple[Status, Usage]]:
+        """The status and usage of those of `jobs` that are live."""
+        rows = (
+            self._patiently(lambda: self._redis.mget([f"cb:j:{id}" for id in jobs])) if jobs else []
+        )
+        found: dict[str, tuple[Status, Usage]] = {}
+        for row in map(json.loads, filter(None, rows)):
+            priced = row["input_tokens"] and not row.get("unpriced")
+            usage = Usage(
+                input_tokens=row["input_tokens"],
+                output_tokens=row["output_tokens"],
+                cost_usd=row["usd"] if priced else None,
+            )
+            busy = row["ticking"] or row.get("node") or row["live_jobs"]
+            idle: Status = "waiting" if row.get("active") else "queued"
+            found[row["id"]] = ("running" if busy else idle, usage)
+        return found
+
+    def unsealed(self, job: str) -> JobResult | None:
+        """The result of a job that ended when the store could not take it."""
+        text = self._patiently(lambda: self._redis.get(f"cb:j:{job}:unsealed"))
+        return JobResult.model_validate_json(text) if text else None
+
+    def children(self, job: str) -> Mapping[str, tuple[str, Status]]:
+        entries = self._patiently(lambda: self._redis.hgetall(f"cb:j:{job}:children"))
+        return {name.decode(): tuple(entry.decode().split()) for name, entry in entries.items()}
+
+    def read(self, job: str, after: int, wait: float = 0) -> list[tuple[int, str | None, bytes]]:
+        """A page of a live job's events: each one's number, session and line."""
+        streams = {f"cb:j:{job}:log": f"{after}-0"}
+        block = round(wait * 1000) or None
+        found = self._patiently(lambda: self._redis.xread(streams, count=PAGE, block=block))
+        entries = found[0][1] if found else ()
+        return [(int(id[:-2]), row[b"s"].decode() or None, row[b"e"]) for id, row in entries]
+
+    def log(self, job: str) -> list[tuple[str | None, bytes]]:
+        lines: list[tuple[str | None, bytes]] = []
+        while True:
+            page = self.read(job, len(lines))
+            lines += [(session, line) for _, session, line in page]
+            if len(page) < PAGE:
+                return lines
+
+    def session_log(self, session: str) -> list[bytes]:
+        def read() -> list[bytes]:
+            pipeline = self._redis.pipeline(transaction=False)
+            for first, last in _runs(self._redis.lrange(f"cb:s:{session}:log", 0, -1)):
+                pipeline.xrange(f"cb:j:{job_of(session)}:log", first, last)
+            return [row[b"e"] for entries in pipeline.execute() for _, row in entries]
+
+        return self._patiently(read)
+
+
+def _runs(numbers: list[bytes]) -> list[list[int]]:
+    """The first and last of each run of consecutive numbers."""
+    runs: list[list[int]] = []
+    for number in map(int, numbers):
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return runs

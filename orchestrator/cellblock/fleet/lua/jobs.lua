@@ -1,0 +1,106 @@
+-- Operations on jobs. `j` is the job whose workflow's lease the caller holds.
+
+local LOG_LINGERS = 10 -- seconds; a reader that falls further behind goes on from the store
+local UNSEALED_LINGERS = 7 * 86400
+
+local function create_job(new, parent)
+  local j = put('j:' .. new.id, {
+    id = new.id, pool = parent and parent.pool or new.pool, parent = parent and parent.id,
+    name = new.name, title = new.title, key = new.key, served = ticket(),
+    max_tokens = new.max_tokens, max_usd = new.max_usd, max_seconds = new.max_seconds,
+    max_sessions = new.max_sessions, seq = 0, epoch = 0, crashes = 0, held = 0, live = 0,
+    sessions = 0, live_jobs = 0, ticking = 0, seconds = 0, input_tokens = 0, output_tokens = 0,
+    usd = 0, held_tokens = 0, held_usd = 0,
+  })
+  if parent then
+    parent.live_jobs = parent.live_jobs + 1
+    call('HSET', 'j:' .. parent.id .. ':children', j.name, j.id .. ' running')
+  else
+    call('SADD', 'jobs', j.id)
+  end
+  emit(j, nil, {type = 'job_submitted', title = j.title})
+  wake_workflow(j)
+end
+
+function ops.submit(a)
+  local twin = a.job.key and call('GET', 'key:' .. a.job.key)
+  if twin then return {id = twin} end
+  if a.max_jobs and call('SCARD', 'jobs') >= a.max_jobs then return refuse('full') end
+  if a.job.key then call('SET', 'key:' .. a.job.key, a.job.id) end
+  create_job(a.job)
+  return {id = a.job.id}
+end
+
+function ops.cancel(a)
+  local r = runnable(a.target)
+  if not r then return refuse('ended') end
+  if is_session(r.id) then
+    stop_session(r, 'cancelled', a.reason)
+  else
+    stop_job(r, 'cancelled', a.reason)
+  end
+  return {}
+end
+
+function ops.fail_job(a, j)
+  stop_job(j, 'failed', a.error)
+  return {}
+end
+
+function ops.look(a, j)
+  j.dirty = nil
+  return {
+    live = j.live, live_jobs = j.live_jobs, stop = j.stop, stop_error = j.stop_error,
+    has_sessions = call('EXISTS', 'j:' .. j.id .. ':sessions') == 1,
+  }
+end
+
+-- Start what the workflow asked for, and end its activation.
+function ops.advance(a, j)
+  if j.stop then
+    j.dirty = j.dirty or #a.sessions + #a.jobs > 0
+  else
+    for _, new in ipairs(a.sessions) do create_session(j, new) end
+    for _, new in ipairs(a.jobs) do create_job(new, j) end
+  end
+  release_slot(j)
+  j.crashes = 0
+  if j.dirty then wake_workflow(j) end
+  return {}
+end
+
+-- Free all that the job has in Redis. If the store could not take it, its log and result stay.
+function ops.finish_job(a, j)
+  local prefix = 'j:' .. j.id
+  release_slot(j)
+  emit(j, nil, {type = 'job_ended', status = a.status})
+  for _, id in ipairs(call('LRANGE', prefix .. ':sessions', 0, -1)) do
+    drop('s:' .. id)
+    for _, part in ipairs({'spec', 'answer', 'log', 'mail', 'unread', 'children', 'pending'}) do
+      call('DEL', 's:' .. id .. ':' .. part)
+    end
+  end
+  drop(prefix)
+  for _, part in ipairs({'sessions', 'children', 'sent'}) do call('DEL', prefix .. ':' .. part) end
+  call('EXPIRE', prefix .. ':log', a.unsealed and UNSEALED_LINGERS or LOG_LINGERS)
+  if a.unsealed then call('SET', prefix .. ':unsealed', a.unsealed, 'EX', UNSEALED_LINGERS) end
+  if j.key then call('DEL', 'key:' .. j.key) end
+  call('SREM', 'jobs', j.id)
+  count('jobs_' .. a.status, 1)
+  local parent = j.parent and job(j.parent)
+  if parent then
+    parent.live_jobs = parent.live_jobs - 1
+    call('HSET', 'j:' .. parent.id .. ':children', j.name, j.id .. ' ' .. a.status)
+    emit(parent, nil, a.for_parent)
+    wake_workflow(parent)
+  end
+  return {}
+end
+
+-- One schedule's tick goes to the first node that asks for it.
+function ops.claim_tick(a)
+  if tonumber(call('HGET', 'ticks', a.schedule) or 0) >= a.tick then return refuse('claimed') end
+  call('HSET', 'ticks', a.schedule, a.tick)
+  create_job(a.job)
+  return {id = a.job.id}
+end

@@ -1,0 +1,85 @@
+"""A node's dealings with its fleet: its beat, the sweep, pokes, and its engine's journal."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+
+from cellblock.fleet.connection import Connection
+from cellblock.fleet.lease import Lease
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What a node brings to the fleet."""
+
+    node: str
+    engine: str
+    memory: int
+    pools: tuple[str, ...]
+    default_slots: int
+    lease: float
+    slots: int | None = None
+    max_running: int | None = None
+    max_sandboxes: int | None = None
+
+
+@dataclass(frozen=True)
+class Beat:
+    news: Mapping[str, str]
+    """By job or session: `lost` for a lease that is gone, `news` for one to look at."""
+    jobs: int
+    ticket: int
+    """Changes whenever the fleet does any work."""
+
+
+class Membership:
+    def __init__(self, connection: Connection, offer: Offer) -> None:
+        self.offer = offer
+        self._connection = connection
+        self._here = {"node": offer.node, "engine": offer.engine}
+
+    def beat(self, leases: Iterable[Lease] = (), cells: int = 0, draining: bool = False) -> Beat:
+        held = {lease.id: {"epoch": lease.epoch, "seen": lease.mail_seen} for lease in leases}
+        answer = self._connection.run(
+            "beat", once=False, leases=held, cells=cells, draining=draining, **asdict(self.offer)
+        )
+        return Beat(**answer.result)
+
+    def sweep(self) -> None:
+        """Act on leases, timers and budgets of seconds that have run out."""
+        self._connection.run("sweep", once=False, lease=self.offer.lease)
+
+    def retire(self, node: str, crashed: bool) -> None:
+        self._connection.run("retire", node=node, crashed=crashed)
+
+    def pokes(self) -> Iterator[str]:
+        """Ids of sessions that have news, or `doomed`. Ends when the connection does."""
+        with self._connection.redis.pubsub(ignore_subscribe_messages=True) as channel:
+            channel.subscribe(f"cb:poke:{self.offer.node}")
+            while True:
+                if message := channel.get_message(timeout=10):
+                    yield message["data"].decode()
+
+    def journal(self) -> Mapping[str, str]:
+        """Each sandbox of the engine, and its owner: a session, `warm NODE` or `doomed JOB`."""
+        answer = self._connection.run("read_journal", once=False, engine=self.offer.engine)
+        return dict(answer.result["owners"])
+
+    def journal_warm(self, name: str, wanted: int) -> bool:
+        run = self._connection.run
+        return not run(
+            "journal_warm", (), once=True, name=name, wanted=wanted, **self._here
+        ).refused
+
+    def doom_warm(self, name: str) -> None:
+        self._connection.run("doom_warm", (), once=True, name=name, **self._here)
+
+    def removed(self, name: str) -> None:
+        key = f"cb:e:{self.offer.engine}:sandboxes"
+        self._connection.patiently(lambda: self._connection.redis.hdel(key, name))
+
+    def is_removing(self, job: str) -> bool:
+        """Whether an engine that has a node still holds a container of an ended session of `job`."""
+        overview = self._connection.run("overview", once=False).result
+        redis, doomed = self._connection.redis, f"doomed {job}".encode()
+        keys = [f"cb:e:{engine}:sandboxes" for engine in overview["engines"]]
+        return self._connection.patiently(lambda: any(doomed in redis.hvals(key) for key in keys))
