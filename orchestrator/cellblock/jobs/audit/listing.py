@@ -1,0 +1,86 @@
+"""An audit's list, checked and made whole where it was typed, and kept in the job's blobs."""
+
+from collections import Counter
+from functools import lru_cache
+from pathlib import Path
+
+from cellblock.core.cells import split_cells
+from cellblock.core.errors import StoreError, TooLarge, UsageError
+from cellblock.core.results import fingerprint
+from cellblock.core.specs import AuditEntry, JobRequest
+from cellblock.core.values import Open
+from cellblock.sources.access import identity, redact
+from cellblock.sources.lists import entry_of, unique
+from cellblock.store.files import read_record, write_record
+
+MAX_ENTRIES = 10_000
+_BLOB = "list.json"
+
+
+class Item(Open):
+    source: str
+    ref: str | None
+    label: str
+    """What reports call it."""
+    key: str
+    """The same in every audit, however the address is spelled."""
+
+
+class Listing(Open):
+    items: tuple[Item, ...]
+
+    @property
+    def digest(self) -> str:
+        return fingerprint(*sorted(item.key for item in self.items))
+
+
+def make_listing(request: JobRequest, model: str | None, *, paths: bool = True) -> Listing:
+    """Without `paths`, this machine's folders are not looked at."""
+    _check(request, model)
+    folders = (Path.cwd(),) if paths else ()
+    entries = unique(entry_of(entry.source, entry.ref, folders) for entry in request.entries)
+    listed = Counter(identity(entry.source) for entry in entries)
+    return Listing(items=tuple(_item(entry, listed) for entry in entries))
+
+
+def save_listing(blobs: Path, listing: Listing) -> None:
+    write_record(blobs / _BLOB, listing)
+
+
+def read_listing(blobs: Path) -> Listing | None:
+    return read_record(blobs / _BLOB, Listing)
+
+
+@lru_cache(maxsize=8)
+def items_of(blobs: Path) -> tuple[Item, ...]:
+    """Cached, because an audit wakes once for each of them."""
+    listing = read_listing(blobs)
+    if listing is None:
+        raise StoreError(f"{blobs / _BLOB} is gone; start the audit again.")
+    return listing.items
+
+
+def _item(entry: AuditEntry, listed: Counter[str]) -> Item:
+    # The ref names an entry only where it must, so a baseline survives a move to the next tag.
+    name = identity(entry.source)
+    suffix = f"@{entry.ref}" if entry.ref and listed[name] > 1 else ""
+    return Item(
+        source=entry.source, ref=entry.ref, label=redact(entry.source) + suffix, key=name + suffix
+    )
+
+
+def _check(request: JobRequest, model: str | None) -> None:
+    if not request.entries:
+        raise UsageError("The audit lists no repository; give at least one.")
+    if len(request.entries) > MAX_ENTRIES:
+        raise TooLarge(f"An audit takes at most {MAX_ENTRIES:,} repositories; split the list.")
+    if any(not entry.source.strip() for entry in request.entries):
+        raise UsageError("An entry of the audit has no source; give a URL, owner/name or path.")
+    if request.allow_failed < 0:
+        raise UsageError("--allow-failed is a count of repositories; give 0 or more.")
+    if request.prompt and not model:
+        raise UsageError(
+            "A prompt is for an agent, and there is no model. Give --model, or drop the prompt."
+        )
+    if request.script is not None and not split_cells(request.script):
+        raise UsageError("The script has no code; give one with at least one cell.")
