@@ -1,0 +1,106 @@
+"""Every flag of a sandbox's container. This file is the containment."""
+
+from collections.abc import Iterable, Mapping
+
+from cellblock.core.policy import SandboxPolicy
+from cellblock.core.values import KIB
+
+UID = 10001
+USER = f"{UID}:{UID}"
+FLEET_LABEL = "cellblock.fleet"
+ROLE_LABEL = "cellblock.role"
+ARTIFACTS_LABEL = "cellblock.artifacts"
+"""The size of /artifacts, for a runner that adopts the sandbox."""
+ARTIFACT_INODES = 10_000
+
+
+def labels(fleet: str) -> dict[str, str]:
+    return {FLEET_LABEL: fleet, ROLE_LABEL: "worker"}
+
+
+def configuration(
+    name: str,
+    image: str,
+    policy: SandboxPolicy,
+    *,
+    fleet: str,
+    engine_cpus: int,
+    image_volumes: Iterable[str] = (),
+) -> dict[str, object]:
+    """The body of Docker's create call. The environment is the image's and nothing more."""
+    return {
+        "Image": image,
+        "User": USER,
+        "Hostname": "sandbox",
+        "WorkingDir": "/workspace",
+        "Labels": labels(fleet) | {ARTIFACTS_LABEL: str(policy.artifacts)},
+        "OpenStdin": True,
+        # StdinOnce would close stdin at the first detach, and so rule out attaching again.
+        "StdinOnce": False,
+        "Tty": False,
+        "Healthcheck": {"Test": ["NONE"]},
+        "StopSignal": "SIGKILL",
+        "HostConfig": {
+            "NetworkMode": "none",
+            "ReadonlyRootfs": True,
+            "CapDrop": ["ALL"],
+            "SecurityOpt": ["no-new-privileges"],
+            "Runtime": policy.runtime or "",
+            # A private namespace without Docker's own /dev/shm, which has no inode cap.
+            "IpcMode": "none",
+            # Under an init process, a cell could open the container's streams through /proc.
+            "Init": False,
+            # Any other driver writes the whole protocol to the engine's disk.
+            "LogConfig": {"Type": "none"},
+            "Memory": policy.memory,
+            "MemorySwap": policy.memory,
+            "NanoCpus": int(max(min(policy.cpus, engine_cpus), 0.01) * 1e9),
+            **_process_limits(policy),
+            "Tmpfs": _tmpfs(policy, image_volumes),
+            "Mounts": [_artifacts(name, policy, labels(fleet))],
+        },
+    }
+
+
+def _process_limits(policy: SandboxPolicy) -> dict[str, object]:
+    pids, ulimits = policy.pids, {"core": 0, "msgqueue": 0}
+    if "runsc" in (policy.runtime or ""):
+        # gVisor's own threads count toward the cgroup's limit, and it dies when it meets that. It
+        # counts `nproc` for each sandbox, where Linux would count it across all of them.
+        pids, ulimits["nproc"] = 4 * policy.pids + 256, policy.pids
+    return {
+        "PidsLimit": pids,
+        "Ulimits": [{"Name": key, "Soft": cap, "Hard": cap} for key, cap in ulimits.items()],
+    }
+
+
+def _options(size: int, inodes: int | None = None) -> str:
+    inodes = inodes or max(size // (4 * KIB), 1024)
+    return f"size={size},nr_inodes={inodes},uid={UID},gid={UID},mode=0700,nosuid,nodev"
+
+
+def _tmpfs(policy: SandboxPolicy, image_volumes: Iterable[str]) -> dict[str, str]:
+    places = policy.places
+    writable = {
+        "/workspace": f"exec,{_options(places.workspace)}",
+        "/tmp": f"exec,{_options(places.tmp)}",
+        "/dev/shm": f"noexec,{_options(places.shm)}",
+        "/children": f"noexec,{_options(places.children)}",
+    }
+    # Left uncovered, a VOLUME of the image would be a writable place with no cap.
+    covered = {path.rstrip("/") for path in image_volumes} - {"/artifacts"}
+    return dict.fromkeys(sorted(covered), "ro,size=4k") | writable
+
+
+def _artifacts(name: str, policy: SandboxPolicy, labels: Mapping[str, str]) -> dict[str, object]:
+    options = {"type": "tmpfs", "device": "tmpfs", "o": _options(policy.artifacts, ARTIFACT_INODES)}
+    return {
+        "Type": "volume",
+        "Source": name,
+        "Target": "/artifacts",
+        "VolumeOptions": {
+            "NoCopy": True,
+            "Labels": labels,
+            "DriverConfig": {"Name": "local", "Options": options},
+        },
+    }

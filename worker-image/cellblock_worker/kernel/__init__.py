@@ -1,0 +1,1 @@
+"""The kernel: ipykernel, with the hooks that tie its work to cells."""
