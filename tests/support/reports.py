@@ -1,5 +1,9 @@
 """Reports to render and post."""
 
+import io
+
+from rich.console import Console
+
 from cellblock.core.changes import Change, ChangedFile, Hunk, Source
 from cellblock.core.report import Report
 from cellblock.core.results import (
@@ -11,6 +15,7 @@ from cellblock.core.results import (
     Session,
     fingerprint,
 )
+from cellblock.reports.terminal import print_report
 
 JOB = "019b5f3a2c41d7e90a"
 HUNK = Hunk(
@@ -44,6 +49,7 @@ def review(*findings, change=None, **fields):
         "id": JOB,
         "kind": "review",
         "status": "completed",
+        "created": 1e9,
         "title": "Allow discounts on the whole cart",
         "checks": (
             Check(name="tests", side="base", status="ran", passed=212, skipped=2),
@@ -82,6 +88,12 @@ def saturated(text, kind="review"):
         notes=(text,),
         checks=(Check(name=text, side="head", status="not_run", reason=text),),
         coverage=(Coverage(path=text, status="skipped", reason=text),),
-        repositories=(Repository(source=text, status=text, error=text),),
+        repositories=(Repository(source=text, status=text, error=text),) * (kind == "audit"),
         sessions=(Session(id=f"{JOB}-0a1b2c3d", name=text, error=text),),
     )
+
+
+def printed(report, **options):
+    console = Console(file=io.StringIO(), **{"width": 100, "force_terminal": False} | options)
+    print_report(report, console)
+    return console.file.getvalue()

@@ -19,7 +19,7 @@ _PLAIN = re.compile(
 )
 # A commit or an issue, which a forge would link although the word is plain.
 _REFERENCE = re.compile(
-    r"\b(?:[0-9a-f]{7,64}\b|(?:gh|ghsa|cve|(?-i:[A-Z][A-Z0-9]{1,20}))-\d)|www\.", re.IGNORECASE
+    r"\b(?:[0-9a-f]{7,64}\b|(?:ghsa|cve|(?-i:[A-Z][A-Z0-9]{1,20}))-\d)|gh-\d|www\.", re.IGNORECASE
 )
 _BLOCK_START = re.compile(r"^(\d*+)((?<!\d)[-=+:]|(?<=\d)[.)](?= |$))")
 _FENCED = re.compile(r"^ {0,3}```[\w+-]*\n((?:(?! {0,3}```).*\n)*+) {0,3}```+ *$", re.MULTILINE)

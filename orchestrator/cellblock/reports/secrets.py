@@ -63,13 +63,15 @@ def mask(text: str) -> str:
 
 
 def _key(match: re.Match[str]) -> str:
-    """Code that only mentions the header keeps what follows it."""
+    """Code that only mentions the header keeps its ordinary words."""
     header, body, closed = match.groups()
-    runs = _ANY_RUN if closed and _LONG_RUN.search(body) else _LONG_RUN
-    return header + runs.sub(MASK, body)
+    if closed and _LONG_RUN.search(body):
+        return header + _ANY_RUN.sub(MASK, body)
+    return header + _LONG_RUN.sub(_key_line, body)
 
 
 def _key_line(match: re.Match[str]) -> str:
+    """In one case only, it is a digest and not base64."""
     line = match[0]
     return line if line in (line.lower(), line.upper()) else MASK
 

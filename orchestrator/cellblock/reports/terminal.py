@@ -13,9 +13,10 @@ from cellblock.core.results import Finding
 from cellblock.core.text import one_line
 from cellblock.reports.inert import BREAK, clipped, flat, inert
 from cellblock.reports.masked import masked
-from cellblock.reports.view import Cell, View, evidence, location
+from cellblock.reports.view import Cell, Line, View, evidence, location
 
-MAX_FINDINGS = 40
+MAX_IN_FULL = 15
+MAX_FINDINGS = 200
 MAX_ROWS = 40
 
 _TONES = {"good": "green", "warn": "bold yellow", "bad": "bold red", "plain": ""}
@@ -98,26 +99,42 @@ def _repositories(view: View) -> Iterator[RenderableType]:
 
 
 def _answer(view: View) -> Iterator[RenderableType]:
-    if view.result.answer.strip():
-        yield _text(view.result.answer.strip("\n"))
+    if view.answer and view.result.kind == "run":
+        yield _text(view.answer)
+    elif view.answer:
+        # Indented, so that a model's words cannot pass for the report's own.
+        yield Group(Text("Summary", "bold"), _indented(_text(view.answer)))
 
 
 def _findings(view: View) -> Iterator[RenderableType]:
     if view.shows_findings:
         yield Text(view.verdict, "bold")
-    for finding in view.findings[:MAX_FINDINGS]:
-        badge = Text(finding.severity.upper(), f"bold {_SEVERITIES[finding.severity]}")
-        state = f" ({finding.state})" if finding.state else ""
-        title = Text.assemble(badge, state, "  ", _text(one_line(finding.title, 300), "bold"))
-        yield Group(title, _indented(*_finding(view, finding)))
+    previous = None
+    for finding in view.findings[:MAX_IN_FULL]:
+        # One edit often breaks many tests, and its diff is worth showing once.
+        context = view.context(finding) if location(finding) != previous else []
+        previous = location(finding)
+        yield Group(_headline(finding, "bold"), _indented(*_finding(view, finding, context)))
+    if rest := view.findings[MAX_IN_FULL:MAX_FINDINGS]:
+        yield Group(*(Text.assemble(_headline(each), "  ", _place(each)) for each in rest))
     yield from _more(view, len(view.findings) - MAX_FINDINGS)
     if view.fixed:
         yield Text(f"{len(view.fixed):,} fixed since the baseline", "green")
 
 
-def _finding(view: View, finding: Finding) -> Iterator[RenderableType]:
+def _headline(finding: Finding, style: str = "") -> Text:
+    badge = Text(finding.severity.upper(), f"bold {_SEVERITIES[finding.severity]}")
+    state = f" ({finding.state})" if finding.state else ""
+    return Text.assemble(badge, state, "  ", _text(one_line(finding.title, 300), style))
+
+
+def _place(finding: Finding) -> Text:
     source = f"{flat(finding.source)}  " if finding.source else ""
-    yield _text(source + location(finding), "cyan")
+    return _text(source + location(finding), "cyan")
+
+
+def _finding(view: View, finding: Finding, context: list[Line]) -> Iterator[RenderableType]:
+    yield _place(finding)
     fingerprint = finding.fingerprint if view.result.kind == "audit" else ""
     facts = (evidence(finding), finding.rule, fingerprint)
     yield _text(" · ".join(one_line(fact) for fact in facts if fact), "dim")
@@ -125,7 +142,7 @@ def _finding(view: View, finding: Finding) -> Iterator[RenderableType]:
         yield _text(clipped(finding.detail, 2000))
     if finding.test:
         yield Text.assemble(("Test: ", "dim"), _text(flat(finding.test)))
-    for line in view.context(finding):
+    for line in context:
         gutter = f"{'>' if line.marked else ' '}{line.new or line.old:>4} "
         code = _text(line.text, _SIGNS.get(line.text[0], ""))
         yield Text.assemble((gutter, "bold" if line.marked else "dim"), code, tab_size=4)

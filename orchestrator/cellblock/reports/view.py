@@ -137,6 +137,18 @@ class View:
         return "A clean report is not an approval, and the code under test can fake its output."
 
     @property
+    def answer(self) -> str:
+        """Empty where it is Cellblock's own count of what the report shows anyway."""
+        result = self.result
+        counted = result.repositories or (result.checks and not result.model)
+        return "" if counted or not result.answer.strip() else result.answer.strip("\n")
+
+    @property
+    def answer_is_prose(self) -> bool:
+        """Otherwise it is a script's output."""
+        return bool(self.result.model) or self.result.kind == "review"
+
+    @property
     def verdict(self) -> str:
         if not self.findings:
             return "No findings in what was done" if self.warning else "No findings"
@@ -178,6 +190,9 @@ class View:
     def covered(self) -> str:
         rows = self.result.coverage
         examined = sum(row.status == "examined" for row in rows)
+        if self.result.kind != "review" and not examined:
+            # An audit lists only what it skipped.
+            return f"{count(len(rows), 'path')} skipped"
         noun = "changed path" if self.result.kind == "review" else "path"
         return f"{examined:,} of {count(len(rows), noun)} examined"
 
@@ -239,6 +254,9 @@ def _cell(check: Check) -> Cell:
         return Cell("not run", "warn", reason)
     counts = {"failed": check.failed, "passed": check.passed, "skipped": check.skipped}
     text = ", ".join(f"{number:,} {word}" for word, number in counts.items() if number)
+    if check.name == "static" and text:
+        files = f"{count(check.passed + check.failed, 'file')} checked"
+        text = f"{files}, {check.failed:,} with findings" if check.failed else files
     if check.status == "partial":
         return Cell(f"partly run ({text})" if text else "partly run", "warn", reason)
     tone: Tone = "bad" if check.failed else "good" if check.passed else "plain"
