@@ -39,7 +39,6 @@ _NAME = re.compile(
     r"(\w[\w.-]*(:\d+)?/)?[a-z0-9][a-z0-9._-]*(/[a-z0-9][a-z0-9._-]*)*(:\w[\w.-]*)?(@\w+:\w+)?",
     re.ASCII,
 )
-_PLACES = {"/workspace", "/artifacts", "/children", "/tmp", "/dev/shm"}
 _USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
@@ -120,12 +119,6 @@ def _own_image(client: DockerClient, name: str, progress: Progress) -> str:
                 f"sandbox.image {name} is not on this engine and cannot be pulled ({why}); "
                 "check its name, or build or `docker pull` it first."
             )
-    declared = {path.rstrip("/") for path in (found["Config"] or {}).get("Volumes") or ()}
-    if uncapped := sorted(declared - _PLACES):
-        raise UsageError(
-            f"sandbox.image {name} declares VOLUME {one_line(', '.join(uncapped))}, which would be "
-            "writable with no size limit; build the image without it."
-        )
     return str(found["Id"])
 
 
