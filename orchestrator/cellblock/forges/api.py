@@ -1,10 +1,12 @@
 """Calls to a forge's REST API: one origin, paging, rate limits and errors that name the remedy."""
 
 import json
+import ssl
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
+from functools import cache
 from time import sleep
 from typing import TypeVar
 
@@ -53,7 +55,8 @@ class Api:
         if not all(value.isascii() and value.isprintable() for value in auth.values()):
             raise ForgeError(f"The token holds characters that no token has. {token_advice}")
         headers = {"User-Agent": f"cellblock/{VERSION}", "Accept": "application/json", **auth}
-        self._client = httpx.Client(headers=headers, timeout=httpx.Timeout(60, connect=15))
+        timeout = httpx.Timeout(60, connect=15)
+        self._client = httpx.Client(headers=headers, timeout=timeout, verify=_trust())
 
     def close(self) -> None:
         self._client.close()
@@ -144,6 +147,12 @@ class Api:
                 f"{self.root} does not answer as a GitHub or GitLab API does. "
                 "Check the URL, GITHUB_API_URL and GITLAB_URL."
             ) from None
+
+
+@cache
+def _trust() -> ssl.SSLContext:
+    """Loading the certificates costs more than a call does."""
+    return httpx.create_ssl_context()
 
 
 def _rate_limit_wait(answer: _Answer) -> float | None:
