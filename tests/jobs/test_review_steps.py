@@ -17,6 +17,7 @@ from cellblock.jobs.review.plan import plan
 from cellblock.jobs.review.workflow import WORKFLOW
 from cellblock.jobs.workflow import JobContext, JobView, SessionView
 from cellblock.store.store import Store
+from tests.support.forges import MockGitHub, MockGitLab
 from tests.support.repos import Repo
 
 PULL = "https://forge.invalid/acme/shop/pull/7"
@@ -81,6 +82,21 @@ STATIC_FAILED = session("static", status="failed")
 def test_a_wrong_combination_is_refused_with_the_remedy(context, fields, remedy):
     with pytest.raises(UsageError, match=remedy):
         WORKFLOW.prepare(context(**fields), lambda _: None)
+
+
+@pytest.mark.parametrize("kind", [MockGitHub, MockGitLab])
+def test_a_pull_requests_url_gives_its_change_at_pinned_commits(context, tmp_path, kind):
+    with kind(tmp_path / "remote.git", private=True) as forge:
+        forge.commit({"a.py": "x = 1\n"})
+        forge.push({"a.py": "x = 2\n"})
+        job = replace(context(source=f"{forge.pull_url}#note"), settings=forge.settings())
+        change = WORKFLOW.prepare(job, lambda _: None).change
+    assert (change.base.commit, change.head.commit) == (
+        forge.sha("main"),
+        forge.sha(forge.head_ref),
+    )
+    assert change.pull.title == forge.title
+    assert change.files[0].added_lines() == {1: "x = 2"}
 
 
 def test_the_plan_names_each_stage_and_the_most_that_it_can_spend(job):

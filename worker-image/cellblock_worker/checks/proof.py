@@ -40,8 +40,9 @@ def attempt(source: str, seconds: float = 60) -> Attempt:
     command = _interpreter(source)
     if not command or not shutil.which(command[0]):
         return Attempt("broken", None, f"There is no interpreter {' '.join(command)!r}.")
-    with tempfile.TemporaryDirectory() as scratch:
-        script = Path(scratch, "reproducer")
+    # In the workspace, because Python and Node.js look for modules beside the script.
+    with tempfile.NamedTemporaryFile(dir=WORKSPACE, prefix="reproducer-") as file:
+        script = Path(file.name)
         script.write_text(source, encoding="utf-8", errors="replace")
         if check := _syntax_check(command[0]):
             checked = _run(check, script, seconds)
@@ -98,7 +99,7 @@ def _run(command: list[str], script: Path, seconds: float) -> Attempt:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
-        output = _ends(log.fileno()).replace(f"{script.parent}/", "")
+        output = _ends(log.fileno()).replace(str(script), "reproducer")
     return Attempt("timeout" if status is None else "exited", status, output)
 
 
