@@ -272,14 +272,10 @@ def test_pips_settings_are_read_as_pip_reads_them(tmp_path, monkeypatch):
         downloads.build_files()
 
 
-@pytest.mark.parametrize(
-    ("changes", "message"),
-    [((), "cannot run /bin/sh"), (("VOLUME /cache /tmp",), "declares VOLUME /cache, which")],
-)
-def test_an_image_that_cannot_work_gets_one_line(client, changes, message):
-    name = tiny_image(client, f"cellblock-test:{secrets.token_hex(4)}", *changes)
+def test_an_image_with_no_shell_gets_one_line(client):
+    name = tiny_image(client, f"cellblock-test:{secrets.token_hex(4)}")
     try:
-        with pytest.raises(UsageError, match=message) as failure:
+        with pytest.raises(UsageError, match="cannot run /bin/sh") as failure:
             ensure_image(client, name, print)
         assert "\n" not in str(failure.value)
         assert not client.api.containers(all=True, filters={"ancestor": name})

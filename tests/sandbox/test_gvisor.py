@@ -1,0 +1,56 @@
+import pytest
+
+from cellblock.core.policy import SandboxPolicy
+from cellblock.sandbox import image
+from cellblock.sandbox.engine import Engine
+from cellblock.sandbox.probes import observe
+from tests.support.engines import own_engine
+from tests.support.sandboxes import Box
+
+pytestmark = pytest.mark.xdist_group("gvisor")
+
+POLICY = SandboxPolicy(runtime="runsc")
+
+
+@pytest.fixture(scope="module")
+def engine():
+    with own_engine(gvisor=True) as host:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("DOCKER_HOST", host)
+            engine = Engine("gvisor")
+        yield engine
+        engine.client.close()
+
+
+@pytest.fixture(scope="module")
+def worker(engine):
+    """Made by the Dockerfile, as on most machines. This engine has no network to use for it."""
+    tag = image.ensure_image(engine.client, None, print)
+    engine.client.images.get(tag).remove(force=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(image, "graft_worker", lambda *arguments: False)
+        return image.ensure_image(engine.client, None, print)
+
+
+def test_a_cell_that_waits_on_the_host_survives_a_pause(engine, worker):
+    box = Box(engine.create("waits", worker, POLICY))
+    box.ok("from cellblock_worker.requests import request; kept = 40")
+    cell = box.start("kept + await request('number', {})")
+    asked = box.next()
+    box.sandbox.pause()
+    assert engine.client.containers.get("waits").status == "paused"
+
+    box = Box(engine.adopt("waits"))
+    box.sandbox.attach(1, asked.seq)
+    box.sandbox.reply(asked.id, "ok", 2)
+    assert box.finish(cell).value == "42"
+    engine.remove("waits")
+    assert engine.inventory() == {}
+
+
+def test_the_probes_see_gvisor_and_name_what_it_lacks(engine, worker):
+    observations = {each.name: each for each in observe(engine, worker, POLICY)}
+    assert observations["kernel"].seen == "gVisor"
+    lacking = {name for name, each in observations.items() if not each.ok}
+    assert lacking <= {"inode caps", "PID 1's streams"}
+    assert lacking == {name for name, each in observations.items() if each.inherent}
