@@ -5,10 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
 
-from cellblock.core.errors import EmptySource, TooLarge, UsageError
+from cellblock.core.errors import EmptySource, UsageError
 from cellblock.core.text import one_line
 from cellblock.sources.access import shown
-from cellblock.sources.git import Git, GitFailed
+from cellblock.sources.git import Git
 
 _VERSION = re.compile(r"refs/tags/((?:[A-Za-z][\w-]*[-_/])?[vV]?\d+(?:\.\d+)+[\w.+-]*|v\d+)", re.A)
 
@@ -54,8 +54,8 @@ class History(ABC):
             (match[1], to) for ref, to in self.refs().items() if (match := _VERSION.fullmatch(ref))
         ]
         tags = {to: tag for tag, to in sorted(named, key=lambda pair: _rank(pair[0]))}
-        # A version is a nicety, so history that is too large or damaged only goes without one.
-        with suppress(TooLarge, GitFailed):
+        # A version is a nicety, so history that is too large, or cannot be had, is no failure.
+        with suppress(UsageError):
             while tags:
                 with self.git.stream("rev-list", commit, "--") as ancestors:
                     for line in ancestors:

@@ -10,7 +10,7 @@ from cellblock.core.errors import UsageError
 from cellblock.core.specs import AuditEntry
 from cellblock.core.text import one_line
 from cellblock.sources.access import identity, is_remote, redact, shown
-from cellblock.sources.tables import ListFile, Row, split
+from cellblock.sources.tables import ListFile, Row, key, split
 
 # Column names, the most exact first.
 _SOURCES = (
@@ -28,6 +28,7 @@ _PAGE = re.compile(
     r"(https?://(?:www\.)?github\.com/[^/]+/[^/]+|https?://.+?/.+?(?=/-/))"
     r"(?:/-)?/(?:tree|commit|releases/tag|tags)/(.+?)/?"
 )
+_BULLET = re.compile(r"^(?:[-*]|\d+[.)])\s+")
 _FINGERPRINT = re.compile("[0-9a-f]{32}")
 
 
@@ -35,7 +36,7 @@ def read_list(path: Path | str) -> tuple[AuditEntry, ...]:
     """The repositories in a file of lines, CSV or JSON, each once. `-` is standard input."""
     file = ListFile(path)
     folders = (file.folder, Path.cwd())
-    rows = file.rows(_SOURCES)
+    rows = file.rows(_SOURCES, lambda cells: _is_data(cells, folders))
     if rows is None:
         entries = unique(_from_lines(file, folders))
     else:
@@ -82,6 +83,15 @@ def unique(entries: Iterable[AuditEntry]) -> tuple[AuditEntry, ...]:
     return tuple(kept.values())
 
 
+def _is_data(cells: list[str], folders: Sequence[Path]) -> bool:
+    """A folder may be called `repo`, and then a line that names it is no header."""
+    names = [key(cell) for cell in cells if key(cell) in (*_SOURCES, *_OWNERS, *_REFS)]
+    if len(names) > 1 or any("/" in name for name in names):
+        return False
+    words = _words(cells[0], folders) if cells else []
+    return any(_is_entry(word, folders) for word in words[:1])
+
+
 def _from_row(file: ListFile, row: Row, folders: Sequence[Path]) -> AuditEntry:
     values = [row.cells[name] for name in _SOURCES if row.cells.get(name)]
     source = next((value for value in values if _is_entry(value, folders)), None)
@@ -101,7 +111,6 @@ def _from_row(file: ListFile, row: Row, folders: Sequence[Path]) -> AuditEntry:
 def _from_lines(file: ListFile, folders: Sequence[Path]) -> Iterator[AuditEntry]:
     started = False
     for place, line in file.lines():
-        line = re.sub(r"^(?:[-*]|\d+[.)])\s+", "", line)
         if started or not _is_title(line, folders):
             started = True
             yield _from_line(file, place, line, folders)
@@ -131,7 +140,7 @@ def _from_line(file: ListFile, place: str, line: str, folders: Sequence[Path]) -
 def _words(line: str, folders: Sequence[Path]) -> list[str]:
     if _existing(line, folders):
         return [line]
-    line = re.split(r"\s#", line)[0].strip()
+    line = re.split(r"\s#", _BULLET.sub("", line))[0].strip()
     for mark in "\t,;":
         if mark in line and not _existing(line, folders):
             return [cell for cell in split(line, mark) if cell]

@@ -15,9 +15,18 @@ BLOB = "source.tar"
 
 
 def pack_source(
-    origin: str, ref: str | None, blobs: Path, access: Access, progress: Progress
+    origin: str,
+    ref: str | None,
+    blobs: Path,
+    access: Access,
+    progress: Progress,
+    *,
+    versioned: bool = True,
 ) -> Source:
-    """Pack the commit `ref`; without one, a folder's files, or else the default branch."""
+    """Pack the commit `ref`; without one, a folder's files, or else the default branch.
+
+    Finding a remote's version fetches history, which `versioned=False` spares.
+    """
     with open_origin(origin, access, progress, blobs) as opened:
         tally, history = opened.tally(), opened.history
         if opened.folder and not ref:
@@ -30,7 +39,7 @@ def pack_source(
         source = opened.pack(BLOB, contents, tally, commit, None)
         if history and not source.files:
             raise EmptySource(f"{opened.name} has no files; commit something first.")
-        version = history.version(commit) if history and commit else None
+        version = history.version(commit) if versioned and history and commit else None
         opened.keep(BLOB)
         return source.model_copy(update={"version": version})
 

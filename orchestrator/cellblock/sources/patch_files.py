@@ -62,6 +62,8 @@ def read_patch(path: Path) -> Patch:
 class _Reader:
     def __init__(self, name: str, data: bytes) -> None:
         self._name = name
+        if b"\r" in data and b"\n" not in data:
+            raise UsageError(f"The patch {name} ends its lines with CR; save it with LF or CRLF.")
         # Carriage returns on git's own lines were added in saving, and so were those on the rest.
         if re.search(rb"^(\+\+\+ |diff --git )[^\n]*\r$", data, re.M) and not re.search(
             rb"^diff --git [^\n]*[^\r\n]\n|^@@ -[\d,]+ \+[\d,]+ @@\n", data, re.M

@@ -21,20 +21,23 @@ def apply_patch(
     git.run("read-tree", tree)
     unapplied = {}
     for number, files in enumerate(patch.commits, 1):
-        paths = set(git.run("ls-files", "-z").split(b"\0"))
+        paths = set(git.run("ls-files", "-z").split(b"\0")[:-1])
         level = _level(files, paths)
         for file in files:
             if file.contentless:
                 listed = _unapplied(file, _target(file, level, paths))
                 unapplied[listed.path] = listed
+        applicable = [file for file in files if not file.contentless]
         try:
-            _apply(git, [file for file in files if not file.contentless], level, paths)
+            _apply(git, applicable, level, paths)
         except GitFailed as error:
             which = f"Commit {number} of the patch" if len(patch.commits) > 1 else "The patch"
             reason = error.reason.replace(" in index", "").replace("patch failed: ", "no match at ")
+            remedy = "Give the files that it was made from, or their commit as --base"
+            if _applies_trimmed(git, applicable, level, paths):
+                remedy = "Its lines have gained trailing spaces; make it again"
             raise UsageError(
-                f"{which} {patch.name} does not apply to {target}: {reason}. "
-                "Give the files that it was made from, or their commit as --base."
+                f"{which} {patch.name} does not apply to {target}: {reason}. {remedy}."
             ) from None
     return git.run("write-tree").decode().strip(), tuple(unapplied.values())
 
@@ -48,6 +51,16 @@ def _apply(git: Git, files: Sequence[FilePatch], level: int, paths: set[bytes]) 
         if fitted == files:
             raise
         _run(git, fitted, level, paths)
+
+
+def _applies_trimmed(git: Git, files: Sequence[FilePatch], level: int, paths: set[bytes]) -> bool:
+    """Only to name the cause: nobody can tell which spaces on the added lines were meant."""
+    trimmed = [replace(f, hunks=[line.rstrip() or b" " for line in f.hunks]) for f in files]
+    try:
+        _run(git, trimmed, level, paths)
+    except GitFailed:
+        return False
+    return True
 
 
 def _run(git: Git, files: Sequence[FilePatch], level: int, paths: set[bytes]) -> None:
@@ -71,14 +84,16 @@ def _name_lines(file: FilePatch, level: int, paths: set[bytes]) -> tuple[bytes, 
     # Plain `diff` names two files, such as x.py and x.py.new, of which one is meant.
     path = _target(file, level, paths)
     name = quoted(b"x/" * level + path)
-    created = _name(file.old) == _NOTHING or (
-        path not in paths and file.hunks[0].startswith(b"@@ -0,0 ")
-    )
+    created = _name(file.old) == _NOTHING or (path not in paths and _starts_empty(file))
     # `diff -N` dates a deleted file at the epoch, in local time.
     deleted = _name(file.new) == _NOTHING or (
         b" +0,0 @@" in file.hunks[0] and re.search(rb"\t(1970-01-01|1969-12-31) ", file.new)
     )
     return b"--- " + (_NOTHING if created else name), b"+++ " + (_NOTHING if deleted else name)
+
+
+def _starts_empty(file: FilePatch) -> bool:
+    return bool(file.hunks) and file.hunks[0].startswith(b"@@ -0,0 ")
 
 
 def _fitted(git: Git, file: FilePatch, path: bytes, paths: set[bytes]) -> FilePatch:
@@ -113,8 +128,10 @@ def _level(files: Sequence[FilePatch], paths: set[bytes]) -> int:
         # Git's usual form. Another level could fit a file of the same name, and be wrong.
         return 1
 
+    existing = [_names(file) for file in files if not _starts_empty(file)]
+
     def fit(level: int) -> tuple[int, bool]:
-        found = sum(any(_strip(name, level) in paths for name in pair) for pair in names)
+        found = sum(any(_strip(name, level) in paths for name in pair) for pair in existing)
         return found, level == likely
 
     renames = any(line.startswith((b"rename ", b"copy ")) for f in files for line in f.header)

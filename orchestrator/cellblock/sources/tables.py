@@ -5,7 +5,7 @@ import io
 import json
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,6 +50,7 @@ class ListFile:
             self._text = "\0"
         if "\0" in self._text:
             raise UsageError(f"{self.name} is not text in UTF-8; save it as UTF-8 text or CSV.")
+        self._text = re.sub(r"(?m)^[ \t]*(?:```|// ).*", "", self._text)
 
     def lines(self) -> Iterator[tuple[str, str]]:
         """The place and text of each line that is neither blank nor a comment."""
@@ -57,18 +58,28 @@ class ListFile:
             if tidy(line).strip(_DELIMITERS + ' "') and not _is_comment(line):
                 yield f"Line {number}", tidy(line)
 
-    def rows(self, columns: Sequence[str]) -> list[Row] | None:
-        """The rows of JSON, or of a table whose header has one of `columns`. Else None."""
-        if re.match(r'\s*(\{\s*["}]|\[\s*["{\[\]]|\[\s*$)', self._text):
-            items = enumerate(self._items(), 1)
+    def rows(
+        self, columns: Sequence[str], is_data: Callable[[list[str]], bool] = lambda _: False
+    ) -> list[Row] | None:
+        """The rows of JSON, or of a table whose header has one of `columns`. Else None.
+
+        A header comes before the first line whose cells `is_data` accepts.
+        """
+        uncommented = re.sub(r"(?m)^[ \t]*#.*", "", self._text)
+        if re.match(r'\s*(\{\s*["}]|\[\s*["{\[\]]|\[\s*$)', uncommented):
+            items = enumerate(self._items(uncommented), 1)
             return [Row(f"Item {number}", _cells(item, columns[0])) for number, item in items]
         lines = self._text.split("\n")
         for at, line in enumerate(lines[:_TITLE_LINES]):
-            splits = {mark: list(map(_key, split(line, mark))) for mark in _DELIMITERS}
-            fitting = [mark for mark, keys in splits.items() if not set(keys).isdisjoint(columns)]
-            if fitting and not _is_comment(line) and not re.match(r"\W*[/.]|\S*://", line):
-                mark = max(fitting, key=lambda mark: len(splits[mark]))
-                return list(self._table(lines, at + 1, splits[mark], mark))
+            if _is_comment(line):
+                continue
+            splits = {mark: split(line, mark) for mark in _DELIMITERS}
+            fitting = [m for m in splits if any(key(cell) in columns for cell in splits[m])]
+            mark = max(fitting or splits, key=lambda mark: len(splits[mark]))
+            if is_data(splits[mark]):
+                break
+            if fitting:
+                return list(self._table(lines, at + 1, list(map(key, splits[mark])), mark))
         return None
 
     def error(self, place: str, problem: str) -> UsageError:
@@ -83,23 +94,23 @@ class ListFile:
                 if any(cells[len(header) :]):
                     raise self.error(place, "has more cells than the header; quote its commas")
                 filled = [cell for cell in cells if cell.strip("-: ")]
-                if filled and not _is_comment(filled[0]) and list(map(_key, cells)) != header:
+                if filled and not _is_comment(filled[0]) and list(map(key, cells)) != header:
                     pairs = reversed(list(zip(header, cells, strict=False)))
                     yield Row(place, dict(pairs))
         except csv.Error as error:
             raise self.error(f"Line {start + reader.line_num}", f"is not CSV: {error}") from None
 
-    def _items(self) -> Iterator[object]:
+    def _items(self, text: str) -> Iterator[object]:
         """Arrays or objects, one after another, as paged API output and JSON Lines have them."""
         decoder, at = json.JSONDecoder(), 0
-        while start := re.compile(r"\S").search(self._text, at):
+        while start := re.compile(r"\S").search(text, at):
             try:
-                value, at = decoder.raw_decode(self._text, start.start())
+                value, at = decoder.raw_decode(text, start.start())
             except (ValueError, RecursionError) as error:
                 raise UsageError(f"{self.name} is not valid JSON: {error}.") from None
             if isinstance(value, dict):
                 wrappers = ("findings", "repositories", "repos", "items", "data")
-                inner = (value[key] for key in wrappers if isinstance(value.get(key), list))
+                inner = (value[name] for name in wrappers if isinstance(value.get(name), list))
                 value = next(inner, value)
             yield from value if isinstance(value, list) else [value]
 
@@ -119,10 +130,10 @@ def tidy(text: str) -> str:
 
 
 def _is_comment(line: str) -> bool:
-    return tidy(line).lstrip('"').startswith(("#", "// "))
+    return tidy(line).lstrip('"').startswith("#")
 
 
-def _key(name: str) -> str:
+def key(name: str) -> str:
     # A slash or a dot stays, so that the entry `repo/url` is not taken for a header.
     return re.sub(r"[^a-z0-9/.]", "", name.lower())
 
@@ -130,5 +141,5 @@ def _key(name: str) -> str:
 def _cells(item: object, bare: str) -> dict[str, str]:
     if not isinstance(item, dict):
         return {bare: tidy(item)} if isinstance(item, str) else {}
-    flat = {key: v.get("login") if isinstance(v, dict) else v for key, v in item.items()}
-    return {_key(key): tidy(value) for key, value in flat.items() if isinstance(value, str)}
+    flat = {name: v.get("login") if isinstance(v, dict) else v for name, v in item.items()}
+    return {key(name): tidy(value) for name, value in flat.items() if isinstance(value, str)}

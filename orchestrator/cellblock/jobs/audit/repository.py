@@ -68,7 +68,9 @@ def _prepare(job: JobContext, progress: Progress) -> Inputs:
     save_visit(job.blobs, Visit(commit=commit, done_by=earlier.id if earlier else None))
     if earlier:
         return Inputs()
-    source = pack_source(origin, ref or (commit and "HEAD"), job.blobs, access, progress)
+    source = pack_source(
+        origin, ref or (commit and "HEAD"), job.blobs, access, progress, versioned=False
+    )
     # The source may have moved since it was asked, so the key names what was really packed.
     key = ledger.key(origin, source.commit or _digest(job, source))
     save_visit(job.blobs, Visit(commit=source.commit, key=key))
