@@ -171,6 +171,14 @@ def test_a_name_that_only_moved_breaks_no_import(check, now):
     assert not found(check(user | now, user | {"shop/prices.py": "def parse(): ...\n"}))
 
 
+@pytest.mark.parametrize("folder", ["src", "lib"])
+def test_moving_a_package_to_another_root_breaks_no_import(check, folder):
+    user = {"tests/test_it.py": "import json\nfrom shop.prices import parse\n"}
+    package = {"shop/__init__.py": "", "shop/prices.py": "def parse(): ...\n"}
+    moved = {f"{folder}/{path}": content for path, content in package.items()}
+    assert not found(check(user | moved, user | package | {"json.py": ""}))
+
+
 def test_a_data_file_is_judged_only_if_it_is_known_to_be_strict(check):
     base = {"a.json": '{"a": 1}\n', "loose.json": "// note\n{}\n"}
     head = {"a.json": '{\n"a": 1,,\n}\n', "loose.json": "// more\n{}\n", "new.json": "// x\n"}
@@ -237,6 +245,7 @@ def test_only_a_secret_that_the_change_adds_is_reported(check):
         "password: ${{ secrets.DEPLOY_PASSWORD }}",
         "token = self.tokenizer_v2_for_utf8",
         "secret_key = 'the-name-of-a-setting-in-2024'",
+        "token = 'https://login.corp.net/oauth2/v2.0/v3/token'",
         "postgres://user:password@db.corp.net/app",
         f"postgres://app:{noise(14)}@localhost/app",
         f"sha256 = '{noise(64, string.hexdigits)}'",

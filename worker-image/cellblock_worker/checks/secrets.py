@@ -36,7 +36,7 @@ def _is_random(match: re.Match[str]) -> bool:
     """Words and identifiers seldom switch between letters and digits. Generated keys do."""
     value = match["secret"]
     switches = sum(a.isdigit() != b.isdigit() for a, b in pairwise(value))
-    return switches >= 4 and _entropy(value) >= 3.3
+    return switches >= 4 and _entropy(value) >= 3.3 and "://" not in value
 
 
 def _is_remote_password(match: re.Match[str]) -> bool:

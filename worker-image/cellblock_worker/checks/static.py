@@ -186,15 +186,18 @@ def _identity(fault: Fault, lines: Sequence[str]) -> tuple[str, str, str]:
 def _check_imports(workspace: Path, base: Path, deadline: float, results: Results) -> None:
     olds = {path: _content(base / path) for path in _walk(base) if path.endswith(".py")}
     before = {path: old for path, old in olds.items() if isinstance(old, bytes)}
-    removed = Removed(workspace, before)
-    for path in _walk(workspace) if removed else ():
+    if not before:
+        return
+    paths = list(_walk(workspace))
+    removed = Removed(workspace, paths, before)
+    for path in paths if removed else ():
         if time.monotonic() > deadline:
             results.problem = "the static checks ran out of time"
             return
         if path.endswith(".py") and isinstance(content := _content(workspace / path), bytes):
             found = list(removed.faults(path, content))
             _report(path, content.decode(errors="replace"), found, results)
-    results.read |= {path: "imports" for path in before if not (workspace / path).exists()}
+    results.read |= dict.fromkeys(sorted(before.keys() - paths), "imports")
 
 
 def _report(path: str, text: str, faults: Sequence[Fault], results: Results) -> None:
@@ -207,7 +210,7 @@ def _report(path: str, text: str, faults: Sequence[Fault], results: Results) -> 
             results.left_out += 1
             continue
         # Ruff quotes the code, and a secret that is known by its context would show in a quote.
-        has_secret = "[masked]" in _identity(fault, lines)[2] and fault.rule[:6] != "secret"
+        has_secret = "[masked]" in _identity(fault, lines)[2] and not _is_secret(fault)
         results.findings.append(
             {
                 "path": path,
@@ -221,11 +224,17 @@ def _report(path: str, text: str, faults: Sequence[Fault], results: Results) -> 
         )
 
 
+def _is_secret(fault: Fault) -> bool:
+    return fault.rule.startswith("secret")
+
+
 def _grouped(faults: Sequence[Fault]) -> Iterator[Fault]:
     """One fault for each rule and subject, so that a lost import is not a finding for each use."""
     groups: defaultdict[object, list[Fault]] = defaultdict(list)
     for index, fault in enumerate(faults):
-        groups[(fault.rule, fault.subject) if fault.subject else index].append(fault)
+        # Each line with a secret keeps its finding, since that is how reports know to mask it.
+        shared = fault.line if _is_secret(fault) else fault.subject or index
+        groups[fault.rule, shared].append(fault)
     for first, *others in groups.values():
         more = sorted({fault.line for fault in others} - {first.line})
         listed = ", ".join(map(str, more[:10])) + (" and more" if more[10:] else "")

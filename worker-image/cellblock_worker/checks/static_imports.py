@@ -1,40 +1,54 @@
 """Imports that a change breaks, by removing a module or a name that other files still ask for."""
 
 import ast
+import os
 import re
 import symtable
+import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from importlib.util import decode_source
 from pathlib import Path, PurePosixPath
 
 from cellblock_worker.checks.static_faults import Fault
 
-_UNPARSED = (SyntaxError, ValueError, RecursionError, MemoryError)
+# Python's syntax tree can take hundreds of times the memory of its source.
+_MAX_BYTES = 2**20
+_SOURCES = (".py", ".pyi", ".pyx", ".c")
+_UNPARSED = (SyntaxError, ValueError, LookupError, RecursionError, MemoryError)
 
 
 class Removed:
     """What the changed modules offered at the base, and do not at the head."""
 
-    def __init__(self, workspace: Path, before: Mapping[str, bytes]) -> None:
-        """`before` has the base's content of each Python file that is changed or gone."""
+    def __init__(self, workspace: Path, paths: Iterable[str], before: Mapping[str, bytes]) -> None:
+        """`paths` are the head's. `before` has each Python file that is changed or gone."""
         self._workspace = workspace
+        sources = {PurePosixPath(path) for path in paths if path.endswith(_SOURCES)}
+        self._packages = {path.parent for path in sources if path.name == "__init__.py"}
+        self._modules = {path.with_suffix("") for path in sources}
+        self._modules |= {folder for path in sources for folder in path.parents}
+        self._by_name: defaultdict[str, list[PurePosixPath]] = defaultdict(list)
+        for module in sorted(self._modules):
+            self._by_name[module.name].append(module)
         self._gone: set[PurePosixPath] = set()
         self._names: dict[PurePosixPath, set[str]] = {}
         for path, content in before.items():
             module = PurePosixPath(path.removesuffix(".py").removesuffix("/__init__"))
-            if not self._exists(module):
+            if module not in self._modules:
                 self._gone.add(module)
-            elif (now := workspace / path).is_file() and not now.is_symlink():
-                old, new = _bound(content), _bound(now.read_bytes())
-                if old is not None and new is not None:
-                    self._names[module] = {n for n in old - new if not self._exists(module / n)}
+            elif (old := _bound(content)) and (new := self._bound_now(path)) is not None:
+                self._names[module] = {n for n in old - new if module / n not in self._modules}
         words = {module.name for module in self._gone}.union(*self._names.values())
-        self._words = {word.encode() for word in words}
+        self._words = {word.encode(errors="replace") for word in words}
 
     def __bool__(self) -> bool:
         return bool(self._words)
 
     def faults(self, path: str, content: bytes) -> Iterator[Fault]:
+        if len(content) > _MAX_BYTES:
+            return
         if self._words.isdisjoint(re.findall(rb"[\w\x80-\xff]+", content)):
             return
         try:
@@ -50,7 +64,7 @@ class Removed:
                         "high",
                         alias.lineno,
                         f"This imports `{missing}`, which the change removes",
-                        "The import raises ImportError when it runs.",
+                        "The import raises ImportError, unless a dependency now has that name.",
                         subject=missing,
                     )
 
@@ -71,32 +85,48 @@ class Removed:
 
     def _locate(self, importer: PurePosixPath, dotted: str, level: int) -> PurePosixPath | None:
         """The module of this repository that an import means, if any."""
-        tail = dotted.replace(".", "/")
+        parts = dotted.split(".")
         if level:
-            return importer.parents[level - 1] / tail if level <= len(importer.parents) else None
+            above = importer.parents[level - 1 : level]
+            return above[0].joinpath(*parts) if above else None
+        if parts[0] in sys.stdlib_module_names:
+            return None
         # Python looks in folders that are not packages: those above the importer, and `src`.
-        roots = [p for p in importer.parents if not (self._workspace / p / "__init__.py").exists()]
-        modules = (root / tail for root in (*roots, PurePosixPath("src")))
-        return next((m for m in modules if m in self._gone or self._exists(m)), None)
+        roots = [folder for folder in importer.parents if folder not in self._packages]
+        near = [root.joinpath(*parts) for root in (*roots, PurePosixPath("src"))]
+        if found := [module for module in near if module in self._modules]:
+            return found[0]
+        gone = [module for module in near if module in self._gone]
+        return gone[0] if gone and not self._is_elsewhere(parts) else None
 
-    def _exists(self, module: PurePosixPath) -> bool:
-        place = self._workspace / module
-        sources = (Path(f"{place}{suffix}") for suffix in (".py", ".pyi", ".pyx", ".c"))
-        return place.is_dir() or any(source.exists() for source in sources)
+    def _is_elsewhere(self, parts: list[str]) -> bool:
+        """Whether another folder that could be on the path has it, as after a move to `lib`."""
+        return any(
+            list(module.parts[-len(parts) :]) == parts
+            and module.parents[len(parts) - 1] not in self._packages
+            for module in self._by_name[parts[-1]]
+        )
 
     def _offers(self, package: PurePosixPath, name: str) -> bool:
-        init = self._workspace / package / "__init__.py"
-        names = _bound(init.read_bytes()) if init.is_file() and not init.is_symlink() else set()
+        names = self._bound_now(f"{package}/__init__.py") if package in self._packages else set()
         return names is None or name in names
+
+    def _bound_now(self, path: str) -> set[str] | None:
+        file = self._workspace / path
+        if os.path.islink(file) or not os.path.isfile(file):
+            return None
+        with file.open("rb") as opened:
+            return _bound(opened.read(_MAX_BYTES + 1))
 
 
 def _bound(content: bytes) -> set[str] | None:
     """A module's names, or None if they cannot be told without running it."""
-    if re.search(rb"import \*|^def __getattr__|globals\(\)|sys\.modules", content, re.MULTILINE):
+    dynamic = rb"import \*|^def __getattr__|globals\(\)|sys\.modules"
+    if len(content) > _MAX_BYTES or re.search(dynamic, content, re.MULTILINE):
         return None
     try:
         with warnings.catch_warnings(action="ignore"):
-            table = symtable.symtable(ast.unparse(ast.parse(content)), "module", "exec")
+            table = symtable.symtable(decode_source(content), "module", "exec")
     except _UNPARSED:
         return None
     return {s.get_name() for s in table.get_symbols() if s.is_local() or s.is_declared_global()}
