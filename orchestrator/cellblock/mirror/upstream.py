@@ -89,5 +89,9 @@ def _files(environ: Mapping[str, str]) -> list[Path]:
         return []
     shared = [*platformdirs.site_config_dir("pip", multipath=True).split(os.pathsep), "/etc"]
     own = [Path.home() / ".pip", Path.home() / ".config/pip", platformdirs.user_config_path("pip")]
-    folders = [*shared, *([] if named and Path(named).exists() else own), sys.prefix]
+    folders: list[str | Path] = [
+        *shared,
+        *([] if named and Path(named).exists() else own),
+        sys.prefix,
+    ]
     return [*(Path(folder, "pip.conf") for folder in folders), *([Path(named)] if named else [])]

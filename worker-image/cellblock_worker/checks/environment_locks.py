@@ -45,7 +45,7 @@ def _pins(packages: list[dict[str, Any]], project: str, *, whole: bool) -> Lock:
     lock = Lock()
     versions: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
     for package in packages:
-        name, source = canonicalize_name(package["name"]), package.get("source", {})
+        name, source = str(canonicalize_name(package["name"])), package.get("source", {})
         if source.get("editable", ".") != ".":
             lock.members.append(source["editable"])
         from_index = not source or "registry" in source or source.get("type") == "legacy"

@@ -69,7 +69,7 @@ def create(recipe: Recipe) -> None:
         raise Unfit(
             f"the image has no Python {recipe.python!r}; mend tests.python, or set sandbox.image"
         )
-    command = [UV, "venv", "--quiet", "--no-project", "--python", chosen.path, VENV]
+    command = [str(UV), "venv", "--quiet", "--no-project", "--python", chosen.path, str(VENV)]
     made = processes.run(command, Path("/"), time.monotonic() + 60, UV_SETTINGS)
     if not made.ok:
         raise Unfit(f"no virtualenv could be made ({line(made.output)}); check tests.python")

@@ -51,8 +51,9 @@ class Recipe:
 
     @classmethod
     def parse(cls, data: dict[str, Any]) -> "Recipe":
-        ways = tuple(Needs(**way) for way in data["ways"])
-        return cls(**data | {"runtime": Needs(**data["runtime"]), "ways": ways})
+        fields = dict(data, runtime=Needs(**data["runtime"]))
+        fields["ways"] = tuple(Needs(**way) for way in data["ways"])
+        return cls(**fields)
 
     @property
     def folder(self) -> Path:

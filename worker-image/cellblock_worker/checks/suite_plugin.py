@@ -143,7 +143,7 @@ def pytest_runtest_makereport(call: Any) -> Generator[None, Any, None]:
     if report.failed and call.excinfo:
         frames, traceback = [], call.excinfo.tb
         while traceback:
-            frames.append([traceback.tb_frame.f_code.co_filename, traceback.tb_lineno or 1])
+            frames.append((traceback.tb_frame.f_code.co_filename, traceback.tb_lineno or 1))
             traceback = traceback.tb_next
         report.cellblock_frames = [frame for frame in frames if frame[0].startswith(_WORKSPACE)]
 

@@ -1,0 +1,61 @@
+"""`packages.index` and `packages.file`: the package mirror, for a session that prepares tests.
+
+Each gives the path of a file in the sandbox. A page can run to megabytes, which the log would keep.
+"""
+
+import hashlib
+from collections.abc import Callable
+
+from pydantic import JsonValue
+from pydantic_core import to_json
+
+from cellblock.agent.handlers.call import Call, Later
+from cellblock.core.errors import Denied, RequestFailed, SandboxError
+from cellblock.core.requests import PackageFile, PackageIndex
+from cellblock.sandbox.sandbox import Sandbox
+
+FOLDER = "/tmp/packages"
+
+
+def index(call: Call, request: PackageIndex) -> Later:
+    session = call.session
+
+    def deliver(sandbox: Sandbox, name: str) -> None:
+        allowed = session.policy.grants.packages
+        listed = session.services.mirror.index(request.project, allowed, session.abort)
+        sandbox.put_files(FOLDER, {name: to_json(listed)})
+
+    return _later(call, deliver)
+
+
+def file(call: Call, request: PackageFile) -> Later:
+    session = call.session
+
+    def deliver(sandbox: Sandbox, name: str) -> None:
+        allowed, room = session.policy.grants.packages, session.policy.sandbox.places.tmp
+        mirror = session.services.mirror
+        cached = mirror.file(request.project, request.filename, allowed, session.abort, room)
+        sandbox.put_file(f"{FOLDER}/{name}", cached)
+
+    return _later(call, deliver)
+
+
+def _later(call: Call, deliver: Callable[[Sandbox, str], None]) -> Later:
+    session, sandbox = call.session, call.session.sandbox
+    if not session.policy.grants.packages:
+        raise Denied("The policy grants no packages (grants.packages).")
+    if not session.spec.packages or sandbox is None:
+        raise Denied("The package mirror is open only while a review prepares its tests.")
+
+    def work() -> JsonValue:
+        name = hashlib.sha256(call.id.encode()).hexdigest()[:16]
+        try:
+            deliver(sandbox, name)
+        except (SandboxError, OSError) as error:
+            why = error.strerror if isinstance(error, OSError) else str(error).rstrip(".")
+            raise RequestFailed(
+                f"The package mirror cannot hand the sandbox a file ({why}); raise sandbox.memory."
+            ) from None
+        return f"{FOLDER}/{name}"
+
+    return Later(work)
