@@ -45,11 +45,13 @@ class Regression:
 class Baseline:
     """What each test did at the base. With no run, the base has no tests."""
 
-    def __init__(self, run: Run | None) -> None:
+    def __init__(self, run: Run | None, head: Run) -> None:
         self._run = run = run or Run()
         self._unreached = set(run.unreached)
         self._passing = {scope for test in run.passed for scope in _scopes(test)}
-        self._failing = {_function(test) for test in (*run.failed, *run.flaky)}
+        now = head.passed.keys() | head.failed.keys() | head.skipped.keys()
+        # A case's id may differ from run to run, and then its function stands in for it.
+        self._failing = {_function(test) for test in run.failed if test not in now}
         whole = any(failure.kind in _WHOLE for failure in run.failed.values())
         cut_short = run.stopped is not None and not run.unreached
         self._blind = run.problem is not None or whole or cut_short
@@ -59,7 +61,6 @@ class Baseline:
         if test in run.passed:
             slow = max(_HANG_SECONDS, _HANG_FACTOR * run.passed[test])
             return "unknown" if failure.kind == "hung" and failure.seconds < slow else "passed"
-        # A case's id may differ from run to run, so its function stands in for it.
         renamed = test not in run.skipped and _function(test) in self._failing
         if test in run.failed or renamed or any(scope in run.failed for scope in _scopes(test)):
             return "failed"

@@ -10,7 +10,7 @@ from cellblock.jobs.suites import regressions
 from cellblock.jobs.suites.anchors import Anchors
 from cellblock.jobs.suites.expectations import Overlay
 from cellblock.jobs.suites.project import NATIVE, Project
-from cellblock.jobs.suites.records import Run
+from cellblock.jobs.suites.records import Run, Setup
 
 _NO_TESTS = "no tests were found"
 _NAMED = 10
@@ -77,7 +77,7 @@ def _findings(
 ) -> tuple[list[Finding], list[str]]:
     """The findings, and the tests whose failure may be the mirror's doing and not the change's."""
     base, head = evidence.base, evidence.head
-    found = list(regressions.regressions(regressions.Baseline(base), head, evidence.restored))
+    found = list(regressions.regressions(regressions.Baseline(base, head), head, evidence.restored))
     skipped = regressions.newly_skipped(base, runs) if base else {}
     if _unequal(base, head):
         return [], [*(regression.test for regression in found), *skipped]
@@ -122,6 +122,8 @@ def _check(name: str, side: Side, run: Run) -> Check:
 def _why_nothing_ran(run: Run) -> str | None:
     if run.problem:
         return run.problem
+    if run.skipped and not (run.passed or run.failed or run.flaky or run.stopped):
+        return f"every test was skipped ({next(iter(run.skipped.values()))}); {_remedy(run)}"
     loads = [failure for failure in run.failed.values() if failure.kind in ("collect", "start")]
     if not loads or run.passed or run.flaky or len(loads) < len(run.failed):
         return None
@@ -183,26 +185,25 @@ def _gaps(evidence: Evidence, withheld: list[str]) -> Iterator[str]:
 
 def _notes(evidence: Evidence, runs: list[Run]) -> Iterator[str]:
     base, head = evidence.base, evidence.head
-    sides = {"base": base.setup, "head": head.setup} if base else {"head": head.setup}
-    for side, setup in sides.items():
-        for text in (
-            setup.shortfall and f"dependencies are missing: {setup.shortfall}",
-            setup.remark,
-        ):
-            both = base is not None and text and base.setup.shortfall == head.setup.shortfall
-            both = both and base is not None and base.setup.remark == head.setup.remark
-            if text:
-                yield f"{'On both sides' if both else f'At the {side}'}, {text}."
+    before, after = _remarks(base.setup) if base else [], _remarks(head.setup)
+    for remark in (*before, *after):
+        where = "At the base" if remark in before else "At the head"
+        yield f"{'On both sides' if remark in before and remark in after else where}, {remark}."
     if flaky := list(dict.fromkeys(test for run in runs for test in run.flaky)):
         yield f"Flaky or order-dependent, so not reported (failed, then passed): {_names(flaky)}."
-    baseline = regressions.Baseline(base)
-    before = {test: baseline.of(test, failure) for test, failure in head.failed.items()}
-    if failing := [test for test in before if before[test] == "failed"]:
+    baseline = regressions.Baseline(base, head)
+    was = {test: baseline.of(test, failure) for test, failure in head.failed.items()}
+    if failing := [test for test in was if was[test] == "failed"]:
         yield f"Failing at the base too, so not reported: {_names(failing)}."
-    if unknown := [test for test in before if before[test] == "unknown"]:
+    if unknown := [test for test in was if was[test] == "unknown"]:
         yield f"Not passing at the head, with no result at the base to compare: {_names(unknown)}."
     if base and not (head.problem or head.stopped) and (gone := _gone(base, head)):
         yield f"Passed at the base, and no longer among the head's tests: {_names(gone)}."
+
+
+def _remarks(setup: Setup) -> list[str]:
+    missing = setup.shortfall and f"dependencies are missing: {setup.shortfall}"
+    return [remark for remark in (missing, setup.remark) if remark]
 
 
 def _gone(base: Run, head: Run) -> list[str]:

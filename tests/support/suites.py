@@ -1,0 +1,40 @@
+"""Small repositories with one change, for tests of how suites are run."""
+
+from textwrap import dedent
+
+from cellblock.core.specs import JobRequest
+from tests.support.repos import Repo
+
+
+def change(folder, base, head, tag=None):
+    """A repository whose `main` holds `base`, and whose `change` has `head` written over it."""
+    repo = Repo(folder)
+    first = repo.commit({name: dedent(text).lstrip("\n") for name, text in base.items()})
+    if tag:
+        repo.git("tag", tag)
+    edits = {name: text and dedent(text).lstrip("\n") for name, text in head.items()}
+    repo.commit(edits, ref="change", parent=first)
+    return repo
+
+
+def review(fleet, repo, *overrides, policy=None):
+    fields = {"source": str(repo), "base": "main", "head": "change", "policy": policy}
+    return fleet.run(JobRequest(kind="review", overrides=overrides, **fields))
+
+
+def failing(result):
+    return {finding.test: finding for finding in result.findings if finding.origin == "tests"}
+
+
+def check(result, side, name="tests"):
+    (found,) = (each for each in result.checks if (each.name, each.side) == (name, side))
+    return found
+
+
+def counts(result, side, name="tests"):
+    found = check(result, side, name)
+    return found.status, found.passed, found.failed, found.skipped
+
+
+def sessions(result):
+    return sorted(each.name for each in result.sessions if each.name.startswith(("prep", "tests")))
