@@ -1,3 +1,5 @@
+import socket
+
 import pytest
 
 from cellblock.core.policy import SandboxPolicy
@@ -35,6 +37,9 @@ def worker(engine):
 def test_a_cell_that_waits_on_the_host_survives_a_pause(engine, worker):
     box = Box(engine.create("waits", worker, POLICY))
     box.ok("from cellblock_worker.requests import request; kept = 40")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        dialled = box.run(f"import socket; socket.create_connection({listener.getsockname()}, 5)")
+    assert "ConnectionRefusedError" in dialled.traceback
     cell = box.start("kept + await request('number', {})")
     asked = box.next()
     box.sandbox.pause()

@@ -20,7 +20,7 @@ import pytest
 from cellblock.core.bundled import bundled
 from cellblock.core.errors import UsageError
 from cellblock.sandbox import downloads, image, layers
-from cellblock.sandbox.docker import connect
+from cellblock.sandbox.docker import connect, is_local
 from cellblock.sandbox.image import LATEST, base_image, ensure_image, runtime_of
 from cellblock.sandbox.superseded import remove_superseded
 from tests.support.engines import own_engine
@@ -341,3 +341,17 @@ def test_the_engine_is_the_one_that_the_docker_command_would_use(
         connect()
     monkeypatch.setenv("DOCKER_HOST", spare.host)
     assert engine_id() == expected
+
+
+def test_an_engine_is_reached_over_ssh(spare, tmp_path, monkeypatch):
+    (tmp_path / "ssh").write_text(
+        f'#!/bin/sh\necho "$@" >{tmp_path}/arguments\nexec docker -H {spare.host} system dial-stdio'
+    )
+    (tmp_path / "ssh").chmod(0o700)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("DOCKER_HOST", "ssh://me@engine.invalid:2222")
+    with closing(connect()) as remote:
+        assert remote.info()["ID"] == spare.client.info()["ID"]
+        assert is_local(spare.client) and not is_local(remote)
+    arguments = (tmp_path / "arguments").read_text()
+    assert arguments.endswith("-l me -p 2222 -- engine.invalid docker system dial-stdio\n")

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.xdist_group("probes")
 POLICY = SandboxPolicy(
     runtime=RUNTIME, memory="500MB", workspace="100MB", artifacts="9MB", cpus=0.7, pids=99
 )
-needs_linux = pytest.mark.skipif(bool(RUNTIME), reason="it loosens what only Linux enforces")
+needs_linux = pytest.mark.skipif(bool(RUNTIME), reason="it compares with a looser runc container")
 
 
 def failures(observations):
@@ -118,6 +118,7 @@ def test_a_runtime_that_is_not_registered_is_refused():
         observe(engine(), worker_image(), SandboxPolicy(runtime="absent"))
 
 
+@needs_linux
 def test_a_listener_on_this_machine_is_out_of_reach(network):
     address = network.attrs["IPAM"]["Config"][0]["Gateway"]
     with (

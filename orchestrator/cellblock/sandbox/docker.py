@@ -1,6 +1,7 @@
 """The connection to the Docker engine that the `docker` command would use."""
 
 import os
+from urllib.parse import urlsplit
 
 import docker
 from docker.context import ContextAPI
@@ -8,10 +9,15 @@ from docker.errors import DockerException
 
 from cellblock.core.errors import UsageError
 from cellblock.core.text import one_line
+from cellblock.sandbox.ssh import relay
 
 # Every running session may be in a call at once; docker-py's own default is 10.
 POOL_SIZE = 128
 TIMEOUT_SECONDS = 120
+
+
+class _OverSsh(docker.DockerClient):
+    """Its socket is on this machine, and its engine is not."""
 
 
 def connect() -> docker.DockerClient:
@@ -24,16 +30,20 @@ def connect() -> docker.DockerClient:
                     "Docker's current context does not exist; pick one from `docker context ls`."
                 )
             host = context.Host
-        return docker.from_env(
-            timeout=TIMEOUT_SECONDS, max_pool_size=POOL_SIZE, use_ssh_client=True
-        )
+        if host and host.startswith("ssh://"):
+            return _OverSsh(relay(host), timeout=TIMEOUT_SECONDS, max_pool_size=POOL_SIZE)
+        return docker.from_env(timeout=TIMEOUT_SECONDS, max_pool_size=POOL_SIZE)
     except (DockerException, OSError, ValueError) as error:
         raise UsageError(_advice(host or "its usual address", str(error))) from error
 
 
+def is_local(client: docker.DockerClient) -> bool:
+    """Whether the ports that this engine publishes on loopback are on this machine's."""
+    here = urlsplit(client.api.base_url).hostname in ("localhost", "127.0.0.1", "::1")
+    return here and not isinstance(client, _OverSsh)
+
+
 def _advice(host: str, error: str) -> str:
-    if "paramiko" in error:
-        return f"Docker at {host} is reached over ssh, which needs `pip install paramiko`."
     if "Permission denied" in error:
         return f"You may not use Docker at {host}; join the group `docker`, and log in again."
     if "No such file" in error or "refused" in error:

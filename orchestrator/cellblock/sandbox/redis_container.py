@@ -3,7 +3,7 @@
 import hashlib
 import time
 from contextlib import closing, suppress
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import redis
 from docker import DockerClient
@@ -14,6 +14,7 @@ from redis.retry import Retry
 
 from cellblock.core.errors import FleetError, UsageError
 from cellblock.core.text import one_line
+from cellblock.sandbox.docker import is_local
 from cellblock.sandbox.image import base_image, pull
 from cellblock.sandbox.layers import (
     KIND,
@@ -42,7 +43,7 @@ user default on #{hashed} ~* &* +@all
 
 def start_redis(client: DockerClient, fleet: str, password: str, progress: Progress) -> str:
     """The URL of this fleet's Redis, once it answers. Starts it if it is not running."""
-    if urlsplit(client.api.base_url).hostname not in ("localhost", "127.0.0.1", "::1"):
+    if not is_local(client):
         raise UsageError(
             "Docker is on another machine, where a local fleet cannot keep its Redis; "
             "install redis-server here, or set CELLBLOCK_REDIS_URL."
