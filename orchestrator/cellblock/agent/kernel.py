@@ -12,7 +12,8 @@ from cellblock.core import events
 from cellblock.core.cells import CellResult, Interruption
 from cellblock.core.errors import SandboxLost
 from cellblock.core.text import head_and_tail, one_line
-from cellblock.sandbox.sandbox import Finished, Request, Restarted, Sandbox
+from cellblock.sandbox.frames import Finished, Request, Restarted
+from cellblock.sandbox.sandbox import Sandbox
 
 INTERRUPT_SECONDS = 20
 """A bridge that has not ended an interrupted cell by then is given up, with its container."""

@@ -110,7 +110,7 @@ class AgentLoop:
         if state.goal and not (busy or state.heartbeat or state.interrupted):
             self._news.continue_goal(state.goal)
         elif busy or state.heartbeat or session.spec.interactive:
-            due = state.heartbeat and state.heartbeat.due - session.lease.now()
+            due = state.heartbeat.due - session.lease.now() if state.heartbeat else None
             ticking = due is not None and not session.spec.interactive
             self._kernel.guarded(lambda: self._kernel.park(seconds=due, ticking=ticking))
         elif session.spec.output is None:

@@ -16,6 +16,11 @@ from cellblock.tools.host import HostTools
 
 
 class Sandboxes(Protocol):
+    def prepare(
+        self, policy: SandboxPolicy, weight: int, generations: int, progress: Callable[[str], None]
+    ) -> None:
+        """Build the image if need be. Raises `UsageError` if such a tree could never run here."""
+
     def take(
         self, lease: SessionLease, policy: SandboxPolicy, check: Callable[[], None]
     ) -> tuple[Sandbox, bool]:

@@ -15,13 +15,9 @@ from cellblock.core.cells import CellResult
 from cellblock.core.errors import ProtocolViolation, SandboxError, SandboxLost
 from cellblock.core.specs import Input
 from cellblock.core.text import one_line
-from cellblock.sandbox.sandbox import (
-    ArtifactBad,
-    ArtifactFile,
-    ArtifactGone,
-    Finished,
-    Sandbox,
-)
+from cellblock.sandbox.artifacts import ArtifactBad, ArtifactFile, ArtifactGone
+from cellblock.sandbox.frames import Finished
+from cellblock.sandbox.sandbox import Sandbox
 from cellblock.store.files import replacing
 from cellblock.store.session import RefusedArtifact
 from cellblock.tools import skills
@@ -81,7 +77,10 @@ class Workplace:
         if kernel.container != session.claim.sandbox:
             self.lose("the last one was given up while you waited, or its machine was lost")
             return
-        self.attach(session.services.sandboxes.adopt(kernel.container))
+        try:
+            self.attach(session.services.sandboxes.adopt(kernel.container))
+        except SandboxLost:
+            self.lose("the last one was lost")
 
     def attach(self, sandbox: Sandbox) -> None:
         session = self._session
@@ -220,7 +219,7 @@ class Workplace:
             with tolerating(problems.append):
                 sandbox.apply_patch(patch)
         if problems:
-            return f"/artifacts is back, but not your edits to /workspace: {one_line(str(problems[0]))}"
+            return f"/artifacts is back, but not your edits: {one_line(str(problems[0]))}"
         return "/artifacts and your last saved edits to /workspace are back; /tmp is not."
 
     def save_exports(self) -> None:

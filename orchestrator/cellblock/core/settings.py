@@ -15,6 +15,11 @@ from cellblock.core.values import Size
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 
 
+def _absolute_paths(listed: str) -> str:
+    paths = filter(None, listed.split(os.pathsep))
+    return os.pathsep.join(str(Path(path).expanduser().absolute()) for path in paths)
+
+
 def _foreign(name: str) -> Any:
     return Field(default=None, validation_alias=name)
 
@@ -46,7 +51,7 @@ class Settings(BaseSettings):
 
     policies: Folder | None = None
     """A folder of the operator's named policies. Default: `policies` in the home."""
-    skills: str = ""
+    skills: Annotated[str, AfterValidator(_absolute_paths)] = ""
     """Folders of skills, separated like PATH."""
     tools: Folder | None = None
     """The file that describes MCP servers. Default: `tools.toml` in the home."""
@@ -83,9 +88,24 @@ class Settings(BaseSettings):
         values += [self.anthropic_base_url, self.openai_base_url]
         return hashlib.sha256(repr(values).encode()).hexdigest()[:16] if any(values) else ""
 
+    def environment(self) -> dict[str, str]:
+        """This process's environment, changed so that a child reads these very settings."""
+        variables = dict(os.environ)
+        for name, field in type(self).model_fields.items():
+            variable, value = (
+                str(field.validation_alias or f"CELLBLOCK_{name.upper()}"),
+                getattr(self, name),
+            )
+            variables.pop(variable, None)
+            if value not in (None, ""):
+                variables[variable] = (
+                    value.get_secret_value() if isinstance(value, SecretStr) else str(value)
+                )
+        return variables
+
     @property
     def skill_folders(self) -> list[Path]:
-        listed = [Path(path).expanduser() for path in self.skills.split(os.pathsep) if path]
+        listed = [Path(path) for path in self.skills.split(os.pathsep) if path]
         return [self.home / "skills", *listed]
 
 

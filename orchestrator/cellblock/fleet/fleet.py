@@ -4,11 +4,10 @@ import json
 import secrets
 from collections.abc import Mapping
 
-from cellblock.core.errors import FleetError, QueueFull, UsageError
+from cellblock.core.errors import FleetError, QueueFull
 from cellblock.core.ids import job_of
 from cellblock.core.results import JobResult, Status, Usage
 from cellblock.core.specs import JobSpec
-from cellblock.core.values import MIB
 from cellblock.fleet.connection import Connection
 from cellblock.fleet.records import Overview, new_job
 
@@ -29,8 +28,13 @@ class Fleet:
             raise FleetError("This Redis is used by a newer Cellblock; upgrade to join it.")
         return str(found["id"])
 
-    def configure(self, max_running: int | None, max_sandboxes: int | None) -> None:
-        self.connection.run("configure", max_running=max_running, max_sandboxes=max_sandboxes)
+    def configure(
+        self, max_running: int | None, max_sandboxes: int | None, warm: int | None
+    ) -> None:
+        """Set those of the caps that are given, for the fleet and each of its engines."""
+        self.connection.run(
+            "configure", max_running=max_running, max_sandboxes=max_sandboxes, warm=warm
+        )
 
     def overview(self, sandboxes: bool = True) -> Overview:
         answer = self.connection.run("overview", once=False, sandboxes=sandboxes)
@@ -39,27 +43,6 @@ class Fleet:
     def counters(self) -> Mapping[str, float]:
         counters = self._patiently(lambda: self._redis.hgetall("cb:metrics"))
         return {name.decode(): float(value) for name, value in counters.items()}
-
-    def check_fit(self, pool: str, generations: int, weight: int) -> None:
-        """Refuse a tree that no engine of the pool could ever hold."""
-        now = self.overview(sandboxes=False)
-        engines = [now.engines[node.engine] for node in now.nodes.values() if pool in node.pools]
-        needed = generations + 1
-        if now.nodes and not engines:
-            raise UsageError(
-                "No node has this command's version of Cellblock and its provider settings. "
-                "Unset the provider variables to use the nodes' own, or start `cellblock node`."
-            )
-        if engines and all(e.set_cap is not None and e.set_cap < needed for e in engines):
-            raise UsageError(
-                f"A tree of depth {generations} needs {needed} sandboxes. Raise "
-                "CELLBLOCK_MAX_SANDBOXES, or lower delegation.max_depth."
-            )
-        if engines and all(engine.memory < weight * needed for engine in engines):
-            raise UsageError(
-                f"A tree of depth {generations} needs {weight * needed // MIB} MiB for its "
-                "workspaces, more than Docker has. Give it more, or lower delegation.max_depth."
-            )
 
     def submit(
         self, spec: JobSpec, pool: str, key: str | None = None, max_jobs: int | None = None

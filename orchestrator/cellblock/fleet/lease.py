@@ -205,7 +205,7 @@ class SessionLease(Lease):
         seconds: float | None = None,
         ticking: bool = False,
     ) -> bool:
-        """Wait without a slot, for mail or for one whole group of children. False if there is news."""
+        """Wait without a slot, for mail or one whole group of children. False if there is news."""
         return not self._run("park", awaiting=awaiting, seconds=seconds, ticking=ticking).refused
 
     def finish(

@@ -20,6 +20,7 @@ class Offer:
     slots: int | None = None
     max_running: int | None = None
     max_sandboxes: int | None = None
+    warm: int | None = None
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Beat:
     jobs: int
     ticket: int
     """Changes whenever the fleet does any work."""
+    warm: int
+    """How many warm sandboxes the engine should have."""
 
 
 class Membership:
@@ -64,10 +67,9 @@ class Membership:
         answer = self._connection.run("read_journal", once=False, engine=self.offer.engine)
         return dict(answer.result["owners"])
 
-    def journal_warm(self, name: str, wanted: int) -> bool:
-        run = self._connection.run
-        return not run(
-            "journal_warm", (), once=True, name=name, wanted=wanted, **self._here
+    def journal_warm(self, name: str) -> bool:
+        return not self._connection.run(
+            "journal_warm", (), once=True, name=name, **self._here
         ).refused
 
     def doom_warm(self, name: str) -> None:
@@ -78,7 +80,7 @@ class Membership:
         self._connection.patiently(lambda: self._connection.redis.hdel(key, name))
 
     def is_removing(self, job: str) -> bool:
-        """Whether an engine that has a node still holds a container of an ended session of `job`."""
+        """Whether an engine that has a node has yet to remove a container of `job`."""
         overview = self._connection.run("overview", once=False).result
         redis, doomed = self._connection.redis, f"doomed {job}".encode()
         keys = [f"cb:e:{engine}:sandboxes" for engine in overview["engines"]]

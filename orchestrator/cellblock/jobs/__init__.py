@@ -1,0 +1,1 @@
+"""Jobs: turning a request into one, and the workflows `run`, `review` and `audit`."""

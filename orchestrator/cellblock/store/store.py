@@ -133,6 +133,9 @@ class Store:
         fields = result.model_dump(include=set(JobSummary.model_fields) - {"findings"})
         self._save_entry(spec, JobSummary(**fields, findings=len(result.findings)))
 
+    def is_sealed(self, job: str) -> bool:
+        return (self.folder(job) / "result.json").exists()
+
     def result(self, job: str) -> JobResult | None:
         """None until the job has ended."""
         result = read_record(self.folder(job) / "result.json", JobResult)

@@ -4,7 +4,7 @@ local GRACE = 2.5 -- seconds for nodes to renew their leases, after a time when 
 
 local function set_caps(a, e)
   fleet().max_running = a.max_running or fleet().max_running
-  e.max_sandboxes = a.max_sandboxes or e.max_sandboxes
+  e.max_sandboxes, e.warm = a.max_sandboxes or e.max_sandboxes, a.warm or e.warm
   refresh_cap(e, live_nodes())
   must_admit = true
 end
@@ -54,7 +54,7 @@ function ops.beat(a)
   end
   refresh_cap(engine(n.engine), live_nodes())
   must_admit = true
-  return {news = news, jobs = call('SCARD', 'jobs'), ticket = f.ticket}
+  return {news = news, jobs = call('SCARD', 'jobs'), ticket = f.ticket, warm = engine(n.engine).warm or 0}
 end
 
 -- Forget a node that is known to be gone, without waiting for its leases to run out.
@@ -148,7 +148,7 @@ function ops.journal_warm(a)
   local e = engine(a.engine)
   local owners, size = journal(e)
   local warm = #with_prefix(owners, 'warm')
-  if warm >= a.wanted or size >= e.cap or e.held + warm >= e.cap then return refuse('full') end
+  if warm >= (e.warm or 0) or size >= e.cap or e.held + warm >= e.cap then return refuse('full') end
   call('HSET', 'e:' .. e.id .. ':sandboxes', a.name, 'warm ' .. a.node)
   return {}
 end

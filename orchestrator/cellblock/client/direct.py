@@ -1,0 +1,278 @@
+"""The backend that talks to Redis and the store itself. A finished job needs only the store."""
+
+import hashlib
+import itertools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from cellblock.client.backend import Artifact, Progress, Sent, quietly
+from cellblock.core.errors import FleetError, NotFound, StoreError, TooLarge, UsageError
+from cellblock.core.ids import job_of, session_id
+from cellblock.core.results import LIVE, JobResult, JobSummary
+from cellblock.core.settings import Settings
+from cellblock.store.store import Store
+
+if TYPE_CHECKING:
+    from cellblock.client.link import Link
+    from cellblock.core.changes import Inputs
+    from cellblock.core.events import Event
+    from cellblock.core.report import Report
+    from cellblock.core.specs import JobRequest, JobSpec
+    from cellblock.jobs.workflow import JobContext
+
+MAX_MESSAGE_CHARS = 200_000
+SUBMIT_SECONDS = 60
+"""For this long a job may be in the store and not yet in Redis, while its fleet starts."""
+LOST = "The fleet has no record of this job: its Redis lost its data, or this is another fleet."
+
+
+class DirectBackend:
+    """Modules that `cellblock ls` does not need are imported where they are used."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.store = Store(settings.store_folder)
+        self._checked: set[object] = set()
+
+    @cached_property
+    def link(self) -> "Link":
+        from cellblock.client.link import Link
+
+        return Link(self.settings)
+
+    def submit(
+        self, request: "JobRequest", progress: Progress = quietly, key: str | None = None
+    ) -> str:
+        from cellblock.jobs.intake import new_spec
+
+        return self.submit_spec(new_spec(request, self.settings), progress, key)
+
+    def submit_spec(
+        self,
+        spec: "JobSpec",
+        progress: Progress = quietly,
+        key: str | None = None,
+        prepare: "Callable[[JobContext], Inputs | None] | None" = None,
+        max_jobs: int | None = None,
+    ) -> str:
+        """`prepare` is as for `intake.take_in`. Past `max_jobs` live jobs, raises `QueueFull`."""
+        from cellblock.jobs.intake import take_in
+
+        memo = key and f"submitted {spec.owner!r} {key}"
+        if memo and (earlier := self.store.recall(memo)) and self.store.entry(earlier):
+            return earlier
+        self._check(spec, progress)
+        spec = take_in(spec, self.settings, self.store, progress, prepare)
+        id = None
+        try:
+            with self.link.started(progress) as fleet:
+                pool = self.link.pool_for(spec, fleet, progress)
+                # From here on the job may be live even if the call fails, so its folder stays.
+                id = spec.id
+                id = fleet.submit(spec, pool, _live_key(spec, memo), max_jobs)
+        except UsageError:
+            id = None
+            raise
+        finally:
+            if id != spec.id:
+                self.store.remove(spec.id)
+        if id != spec.id:
+            progress(f"The same job is under way already, as {id}.")
+        if memo:
+            self.store.remember(memo, id)
+        return id
+
+    def _check(self, spec: "JobSpec", progress: Progress) -> None:
+        """Find out now what a node would find out later, as far as this machine can tell."""
+        from cellblock.jobs.intake import check_model
+        from cellblock.tools.skills import load_skills
+
+        policy, settings = spec.policy, self.settings
+        if settings.redis_url is None:
+            load_skills(settings, policy.grants)
+        if (subject := (spec.model, repr(policy.budget), policy.sandbox)) in self._checked:
+            return
+        if settings.redis_url is None or settings.provider_digest:
+            check_model(spec, settings)
+        if settings.redis_url is None and (policy.sandbox.image or policy.sandbox.runtime):
+            from cellblock.sandbox.engine import Engine
+            from cellblock.sandbox.image import ensure_image
+
+            engine = Engine("")
+            engine.check(policy.sandbox)
+            ensure_image(engine.client, policy.sandbox.image, progress)
+        self._checked.add(subject)
+
+    def resolve(self, text: str) -> str:
+        return self.store.resolve(text.strip().lower())
+
+    def jobs(
+        self, limit: int = 50, before: str | None = None, owner: str | None = None
+    ) -> Sequence[JobSummary]:
+        """With `owner`, only that owner's."""
+        found = list(itertools.islice(self._summaries(before, owner), limit))
+        unfinished = [summary.id for summary in found if summary.status in LIVE]
+        fleet = self.link.if_running() if unfinished else None
+        live = fleet.progress(unfinished) if fleet else {}
+        for index, summary in enumerate(found):
+            if summary.id in live:
+                status, usage = live[summary.id]
+                found[index] = summary.model_copy(update={"status": status, "usage": usage})
+            elif fleet and summary.status in LIVE:
+                result = self.result(summary.id)
+                found[index] = summary.model_copy(
+                    update={"status": result.status, "usage": result.usage}
+                )
+        return found
+
+    def _summaries(self, before: str | None, owner: str | None) -> Iterator[JobSummary]:
+        for id in self.store.job_ids():
+            with suppress(StoreError):
+                entry = self.store.entry(id) if before is None or id < before else None
+                if entry and not entry.parent and owner in (None, entry.owner):
+                    yield entry.summary
+
+    def result(self, job: str) -> JobResult:
+        return self.store.result(job) or self._live_result(job)
+
+    def _live_result(self, job: str) -> JobResult:
+        from cellblock.core.events import parse_event
+        from cellblock.core.tree import Tree
+
+        spec, fleet = self.store.spec(job), self.link.running()
+        tree = Tree(parse_event(line) for _, line in fleet.log(job))
+        live = fleet.progress([job]).get(job)
+        if live is None and (ended := self.store.result(job) or fleet.unsealed(job)):
+            return self.store.with_folders(ended)
+        submitting = time.time() < self.store.folder(job).stat().st_mtime + SUBMIT_SECONDS
+        result = JobResult(
+            id=job,
+            kind=spec.request.kind,
+            title=spec.title,
+            model=spec.model,
+            created=spec.created,
+            follows=spec.request.follows,
+            status=live[0] if live else "queued" if submitting else "failed",
+            error=None if live or submitting else LOST,
+            usage=live[1] if live and spec.workflow == "audit" else tree.usage,
+            sessions=tuple(tree.sessions.values()),
+            findings=tuple(itertools.chain.from_iterable(tree.findings.values())),
+        )
+        return self.store.with_folders(result)
+
+    def report(self, job: str) -> "Report":
+        return self.store.report(self.result(job))
+
+    def events(self, job: str, after: int = 0, follow: bool = False) -> Iterator["Event"]:
+        return (event for event in self.watch(job, after, follow) if event)
+
+    def watch(self, job: str, after: int = 0, follow: bool = False) -> Iterator["Event | None"]:
+        """Like `events`, with a None for each quiet second."""
+        from cellblock.core.events import parse_event
+
+        self.store.spec(job)
+        page = None
+        while page or not self.store.is_sealed(job):
+            try:
+                fleet = self.link.running()
+                page = fleet.read(job, after, wait=1 if follow else 0)
+            except FleetError:
+                if self.link.local is None:
+                    raise
+                continue
+            after = page[-1][0] if page else after
+            for _, _, line in page:
+                yield (event := parse_event(line))
+                if event.type == "job_ended":
+                    return
+            if not page and not self.store.is_sealed(job):
+                if not follow:
+                    return
+                if not fleet.progress([job]) and self.result(job).error == LOST:
+                    raise FleetError(LOST)
+                yield None
+        yield from map(parse_event, self.store.log(job, after))
+
+    def send(self, id: str, text: str) -> Sent:
+        from cellblock.core.specs import JobRequest
+        from cellblock.jobs.intake import new_spec
+        from cellblock.jobs.run import ROOT
+
+        if not text.strip():
+            raise UsageError("The message is empty.")
+        if len(text) > MAX_MESSAGE_CHARS:
+            raise TooLarge(f"A message may hold {MAX_MESSAGE_CHARS} characters.")
+        job, session = job_of(id), self._addressee(id)
+        if not self.store.is_sealed(job):
+            if self.link.running().tell(session, text):
+                return Sent(job=job, session=session, is_new=False)
+            if any(s.status in LIVE for s in self.result(job).sessions):
+                raise UsageError(
+                    "That session has ended and its job has not. Send again when it has."
+                )
+            for _ in self.events(job, follow=True):
+                pass
+        earlier = self.store.spec(job)
+        request = JobRequest(
+            prompt=text,
+            model=earlier.model,
+            thinking=earlier.request.thinking,
+            interactive=earlier.request.interactive,
+            follows=session,
+        )
+        spec = new_spec(request, self.settings, earlier.policy).model_copy(
+            update={"owner": earlier.owner}
+        )
+        return Sent(job=self.submit_spec(spec), session=session_id(spec.id, ROOT), is_new=True)
+
+    def _addressee(self, id: str) -> str:
+        job, request = job_of(id), self.store.spec(job_of(id)).request
+        sessions = self.result(job).sessions
+        if not sessions and request.kind == "run" and not self.store.is_sealed(job):
+            next((e for e in self.events(job, follow=True) if e.type == "session_created"), None)
+            sessions = self.result(job).sessions
+        for session in sessions:
+            scripted = session.model is None or (request.script is not None and not session.depth)
+            if id in (session.id, job) and not scripted:
+                return session.id
+        if id != job and all(session.id != id for session in sessions):
+            raise NotFound(f"There is no session {id}.")
+        raise UsageError(
+            "Only a session that a model drives can be sent a message, and that is none."
+        )
+
+    def interrupt(self, session: str) -> None:
+        if not self.store.is_sealed(job_of(session)):
+            self.link.running().interrupt(session)
+
+    def cancel(self, id: str) -> bool:
+        return not self.store.is_sealed(job_of(id)) and self.link.running().cancel(id)
+
+    def remove(self, job: str) -> None:
+        from cellblock.client.retention import remove_jobs
+
+        if not self.store.is_sealed(job) and self.link.running().progress([job]):
+            raise UsageError(f"Job {job} is still under way. Cancel it first.")
+        remove_jobs(self.store, [job])
+
+    def artifacts(self, session: str) -> Sequence[Artifact]:
+        listed = self.store.session(session).list_artifacts()
+        return [Artifact(name=name, size=size) for name, size in listed]
+
+    def read_artifact(self, session: str, name: str) -> Iterator[bytes]:
+        with self.store.session(session).artifact(name).open("rb") as file:
+            yield from iter(lambda: file.read(2**20), b"")
+
+    def close(self) -> None:
+        if "link" in vars(self):
+            self.link.close()
+
+
+def _live_key(spec: "JobSpec", memo: str | None) -> str | None:
+    """Repeating an audit that is still under way joins it, so nothing is paid for twice."""
+    if spec.workflow == "audit" and not memo:
+        memo = spec.model_dump_json(exclude={"id", "created"})
+    return hashlib.sha256(memo.encode()).hexdigest() if memo else None

@@ -1,0 +1,116 @@
+"""A direct client's way to its fleet: the Redis that it was given, or its home's own."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from cellblock.client.backend import Progress, quietly
+from cellblock.client.local import LocalFleet
+from cellblock.client.pools import joined_pool
+from cellblock.core.errors import UsageError
+from cellblock.core.settings import Settings
+from cellblock.fleet.connection import Connection
+from cellblock.fleet.fleet import Fleet
+from cellblock.fleet.records import generations
+
+if TYPE_CHECKING:
+    from cellblock.core.specs import JobSpec
+
+DEFAULT_WARM = 2
+LOCAL_PATIENCE = 2
+"""A local Redis that is gone for longer is started again."""
+CANCEL_SECONDS = 60
+
+
+class Link:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.local = None if settings.redis_url else LocalFleet(settings)
+        self._fleets: dict[str, Fleet] = {}
+
+    def _connect(self) -> Fleet:
+        given = self._settings.redis_url
+        url = self.local.url if self.local else given.get_secret_value() if given else ""
+        if url not in self._fleets:
+            connection = Connection(url, LOCAL_PATIENCE) if self.local else Connection(url)
+            connection.check()
+            self._fleets[url] = Fleet(connection)
+        return self._fleets[url]
+
+    def if_running(self) -> Fleet | None:
+        """Starts nothing."""
+        return self._connect() if self.local is None or self.local.redis_is_up() else None
+
+    def running(self) -> Fleet:
+        """For a job that is under way: bring a local fleet back, if it has no node at all."""
+        if self.local and not (self.local.redis_is_up() and any(self.local.supervisors())):
+            with self.started() as fleet:
+                return fleet
+        return self._connect()
+
+    @contextmanager
+    def started(self, progress: Progress = quietly) -> Iterator[Fleet]:
+        """A local fleet has a node for this command, and its caps, and stays up for the block."""
+        if self.local is None:
+            yield self._connect()
+            return
+        settings = self._settings
+        with self.local.lock:
+            self.local.start_redis(progress)
+            self.local.start_node()
+            fleet = self._connect()
+            if settings.max_running or settings.max_sandboxes or settings.warm is not None:
+                fleet.configure(settings.max_running, settings.max_sandboxes, settings.warm)
+            yield fleet
+
+    def pool_for(self, spec: "JobSpec", fleet: Fleet, progress: Progress = quietly) -> str:
+        """Refuses a job that the fleet's nodes could never run."""
+        needs_model = bool(spec.model or spec.policy.delegation.models)
+        pool = self.local.pool if self.local else joined_pool(self._settings, needs_model)
+        now, depth = fleet.overview(sandboxes=False), generations(spec)
+        engines = [now.engines[node.engine] for node in now.nodes.values() if pool in node.pools]
+        if not now.nodes:
+            progress("The fleet has no node, so the job waits for `cellblock node`.")
+        elif not engines and not self.local:
+            raise UsageError(
+                "No node has this version of Cellblock and this shell's provider settings. "
+                "Unset the provider variables to use the nodes' own, or start `cellblock node`."
+            )
+        if engines and all(e.set_cap is not None and e.set_cap <= depth for e in engines):
+            raise UsageError(
+                f"A tree of depth {depth} needs {depth + 1} sandboxes. Raise "
+                "CELLBLOCK_MAX_SANDBOXES, or lower delegation.max_depth."
+            )
+        return pool
+
+    def up(self, progress: Progress = quietly) -> None:
+        """Start the local fleet, with warm sandboxes, and keep it up until `down`."""
+        with self.started(progress) as fleet:
+            self._own().pin()
+            fleet.configure(None, None, DEFAULT_WARM if self._settings.warm is None else None)
+
+    def down(self) -> list[str]:
+        """Cancel the local fleet's jobs, which keep their reports, and stop it. Gives their ids."""
+        local = self._own()
+        fleet = self.if_running()
+        jobs = fleet.live_jobs() if fleet else []
+        if fleet and (jobs or any(e.containers for e in fleet.overview().engines.values())):
+            fleet = self.running()
+            for job in jobs:
+                fleet.cancel(job, "The fleet was stopped.")
+            deadline = time.monotonic() + CANCEL_SECONDS
+            while set(jobs) & set(fleet.live_jobs()) and time.monotonic() < deadline:
+                time.sleep(0.05)
+        with local.lock:
+            local.stop()
+        return jobs
+
+    def _own(self) -> LocalFleet:
+        if self.local is None:
+            raise UsageError("That is for the local fleet. Unset CELLBLOCK_REDIS_URL to use it.")
+        return self.local
+
+    def close(self) -> None:
+        for fleet in self._fleets.values():
+            fleet.connection.close()

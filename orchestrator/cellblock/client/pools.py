@@ -1,0 +1,56 @@
+"""Pools. A job runs only on a node that serves its pool, so never with another shell's keys."""
+
+import hashlib
+import os
+import re
+from contextlib import suppress
+from functools import cache
+
+from cellblock.core.bundled import PACKAGE, bundled
+from cellblock.core.settings import Settings
+from cellblock.core.version import VERSION
+
+SHARED = {"max_running", "max_sandboxes", "warm", "idle_seconds", "model", "url", "token"}
+"""Settings in which commands may differ and still share a local node."""
+NODE_VARIABLES = re.compile(r"DOCKER_\w+|PIP_\w+|SSH_AUTH_SOCK|(?i:(https?|all|no)_proxy)")
+
+
+def joined_pool(settings: Settings, needs_model: bool) -> str:
+    """A client with no provider settings leaves them to the nodes."""
+    return f"{VERSION}/{settings.provider_digest if needs_model else ''}"
+
+
+def served_pools(settings: Settings) -> tuple[str, ...]:
+    return tuple({joined_pool(settings, True), joined_pool(settings, False)})
+
+
+def local_pool(settings: Settings) -> str:
+    """A local node is started with one command's environment, and serves only those like it."""
+    values = [
+        (name, value.get_secret_value() if hasattr(value, "get_secret_value") else value)
+        for name, value in settings
+        if name not in SHARED
+    ]
+    named: set[str] = set()
+    with suppress(OSError):
+        tools = (settings.tools or settings.home / "tools.toml").read_text(errors="replace")
+        named = set(re.findall(r"\w+", tools))
+    variables = sorted(
+        item for item in os.environ.items() if item[0] in named or NODE_VARIABLES.fullmatch(item[0])
+    )
+    return (
+        f"{VERSION}-{hashlib.sha256(repr([values, variables, _build()]).encode()).hexdigest()[:12]}"
+    )
+
+
+@cache
+def _build() -> list[object]:
+    """In a checkout the code changes under one version."""
+    if (PACKAGE / "bundled").is_dir():
+        return [PACKAGE]
+    stamps: list[object] = [PACKAGE]
+    for top in (PACKAGE, bundled("worker-image")):
+        for folder, folders, files in os.walk(top):
+            folders[:] = sorted(set(folders) - {"__pycache__"})
+            stamps += [os.stat(os.path.join(folder, name)).st_mtime_ns for name in sorted(files)]
+    return stamps

@@ -1,0 +1,53 @@
+"""Bounding the store and the caches by age."""
+
+import time
+
+from cellblock.core.errors import StoreError
+from cellblock.core.settings import Settings
+from cellblock.fleet.fleet import Fleet
+from cellblock.store.store import Store
+
+ABANDONED_SECONDS = 86400
+"""A job folder that is still not listed after this long was left by a command that died."""
+
+
+def prune(settings: Settings, store: Store, fleet: Fleet | None, seconds: float) -> list[str]:
+    """Remove the jobs that ended more than `seconds` ago, and give their ids."""
+    from cellblock.mirror.mirror import Mirror
+
+    now, removed = time.time(), []
+    live = set(fleet.live_jobs()) if fleet else None
+    for id in store.job_ids():
+        try:
+            entry = store.entry(id)
+        except StoreError:
+            continue
+        if entry and entry.parent and store.folder(entry.parent).exists():
+            continue
+        ended = entry.summary.ended if entry else None
+        if ended is None and live is not None and id not in live:
+            ended = store.folder(id).stat().st_mtime + ABANDONED_SECONDS
+        if ended is not None and ended < now - seconds:
+            removed.append(id)
+    remove_jobs(store, removed)
+    Mirror(settings).prune(seconds)
+    return removed
+
+
+def remove_jobs(store: Store, ids: list[str]) -> None:
+    """An audit takes its repositories' jobs with it."""
+    doomed = set(ids)
+    oldest = min(ids, default="g")
+    for id in store.job_ids():
+        if id > oldest and id not in doomed and _parent(store, id) in doomed:
+            store.remove(id)
+    for id in ids:
+        store.remove(id)
+
+
+def _parent(store: Store, id: str) -> str | None:
+    try:
+        entry = store.entry(id)
+    except StoreError:
+        return None
+    return entry.parent if entry else None

@@ -1,0 +1,166 @@
+"""A node's worker process: its parts, the threads that keep them going, and how it stops."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from cellblock.agent.services import Services
+from cellblock.client.retention import prune
+from cellblock.core.errors import CellblockError
+from cellblock.core.policy_files import load_policy
+from cellblock.core.settings import Settings
+from cellblock.fleet.connection import Connection
+from cellblock.fleet.fleet import Fleet
+from cellblock.fleet.membership import Membership, Offer
+from cellblock.fleet.records import ANY_POOL
+from cellblock.mirror.mirror import Mirror
+from cellblock.node.activations import Activations
+from cellblock.node.delivery import deliver_forever
+from cellblock.node.pool import Pool
+from cellblock.node.reaper import Reaper
+from cellblock.sandbox.engine import Engine
+from cellblock.store.store import Store
+from cellblock.tools.host import HostTools
+
+PATIENCE = 120
+"""Seconds for which a runner waits for Redis to come back."""
+DRAIN_SECONDS = 25
+MEMORY_SHARE = 0.8
+SLOTS_PER_CPU = 4
+DAY = 86400
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a node fits in."""
+
+    node: str
+    redis_url: str
+    pools: tuple[str, ...]
+    fleet: str | None = None
+    """The fleet's id, if it is this node's to propose."""
+    warm: int | None = None
+
+
+class Node:
+    def __init__(self, settings: Settings, place: Place) -> None:
+        self._settings, self._place = settings, place
+        connection = Connection(place.redis_url, PATIENCE)
+        connection.check()
+        self.fleet = Fleet(connection)
+        engine = Engine(self.fleet.identify(place.fleet))
+        offer = Offer(
+            node=place.node,
+            engine=engine.id,
+            memory=int(engine.memory * MEMORY_SHARE),
+            pools=(ANY_POOL, *place.pools),
+            default_slots=max(8, SLOTS_PER_CPU * engine.cpus),
+            lease=settings.lease_seconds,
+            slots=settings.node_slots,
+            max_running=settings.max_running,
+            max_sandboxes=settings.max_sandboxes,
+            warm=place.warm,
+        )
+        self.membership = Membership(connection, offer)
+        self._pool = Pool(engine, self.membership, load_policy().sandbox)
+        self._reaper = Reaper(engine, self.membership)
+        self.services = Services(
+            node=place.node,
+            settings=settings,
+            store=Store(settings.store_folder),
+            fleet=self.fleet,
+            sandboxes=self._pool,
+            tools=HostTools(settings),
+            mirror=Mirror(settings),
+            threads=ThreadPoolExecutor(max_workers=100_000),
+        )
+        self._activations = Activations(self.services, self.membership)
+        self._stopping = threading.Event()
+        self._left = False
+        self._beating = threading.Lock()
+        self._ticket = -1
+        self.busy_at = time.monotonic()
+        """When the fleet last had a job."""
+
+    def start(self) -> None:
+        self._beat()
+        node, url = self._place.node, self._place.redis_url
+        _thread(lambda: deliver_forever(url, node, self._activations.start))
+        self._warming = _thread(self._pool.keep_warm)
+        _thread(lambda: self._every(min(1, self._settings.lease_seconds / 5), self._beat))
+        self.every(0.2, self.membership.sweep)
+        _thread(lambda: self._every(0.2, self._listen))
+        self.every(2, self._reaper.remove_doomed)
+        self.every(30, self._reaper.reconcile)
+        self.every(30, self._pool.forget_images)
+        self.every(3600, self._prune)
+
+    def every(self, seconds: float, work: Callable[[], object]) -> None:
+        """Do `work` now and then again and again, in a thread of its own, until the node stops."""
+        _thread(lambda: self._every(seconds, work, self._stopping))
+
+    def _every(
+        self, seconds: float, work: Callable[[], object], until: threading.Event | None = None
+    ) -> None:
+        until = until or threading.Event()
+        while not until.is_set():
+            try:
+                work()
+            except Exception as error:
+                log.warning("%s", error, exc_info=not isinstance(error, CellblockError))
+            until.wait(seconds)
+
+    def _beat(self) -> None:
+        with self._beating:
+            if self._left:
+                return
+            leases, running = self._activations.leases, self._activations
+            cells = sum(session.in_cell for session in running.sessions)
+            beat = self.membership.beat(leases, cells, running.draining)
+        running.pass_on(beat.news, leases)
+        self._pool.wanted = beat.warm
+        if beat.jobs or beat.ticket != self._ticket:
+            self.busy_at, self._ticket = time.monotonic(), beat.ticket
+
+    def _listen(self) -> None:
+        for what in self.membership.pokes():
+            if what == "doomed":
+                self._reaper.remove_doomed()
+            else:
+                self._activations.poke(what)
+
+    def _prune(self) -> None:
+        if days := self._settings.retention_days:
+            prune(self._settings, self.services.store, self.fleet, days * DAY)
+
+    def stop(self) -> None:
+        """Take no more work, hand on what is running, and leave only its sandboxes behind."""
+        self._stopping.set()
+        self._activations.drain()
+        self._pool.close()
+        self.fleet.connection.patience = 5
+        try:
+            self._beat()
+            deadline = time.monotonic() + DRAIN_SECONDS
+            while len(self._activations) and time.monotonic() < deadline:
+                time.sleep(0.02)
+            self._warming.join(max(deadline - time.monotonic(), 5))
+            with self._beating:
+                self._left = True
+            for session in self._activations.sessions:
+                session.fence()
+            self.membership.retire(self._place.node, crashed=False)
+            self._reaper.reconcile()
+        finally:
+            self.services.tools.close()
+
+
+def _thread(work: Callable[[], object]) -> threading.Thread:
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    return thread
