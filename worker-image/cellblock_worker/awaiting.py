@@ -30,7 +30,7 @@ class Call(Coroutine[Any, Any, Result]):
     def send(self, value: Any) -> Any:
         return self._started().send(value)
 
-    def throw(self, *error: Any) -> Any:  # type: ignore[override]
+    def throw(self, *error: Any) -> Any:
         return self._started().throw(*error)
 
     def close(self) -> None:

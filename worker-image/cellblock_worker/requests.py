@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import CancelledError, Future, InvalidStateError
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -22,7 +22,7 @@ MAX_BYTES = 1 << 20
 MAX_DEPTH = 64
 MAX_NAME = 100
 _channels: "Channels | None" = None
-_ids = iter(())  # type: Any
+_ids: Iterator[str] = iter(())
 _waiting: dict[str, tuple[Future[Message], scope.Scope | None]] = {}
 
 

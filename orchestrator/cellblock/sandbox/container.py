@@ -87,8 +87,8 @@ def _tmpfs(policy: SandboxPolicy, image_volumes: Iterable[str]) -> dict[str, str
         "/dev/shm": f"noexec,{_options(places.shm)}",
         "/children": f"noexec,{_options(places.children)}",
     }
-    # Left uncovered, a VOLUME of the image would be a writable place with no cap.
-    covered = {path.rstrip("/") for path in image_volumes} - {"/artifacts"}
+    # Left uncovered, these would be writable places with no cap.
+    covered = {path.rstrip("/") for path in (*image_volumes, "/dev/mqueue")} - {"/artifacts"}
     return dict.fromkeys(sorted(covered), "ro,size=4k") | writable
 
 

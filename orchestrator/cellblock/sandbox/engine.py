@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 from weakref import WeakSet
 
 from docker.errors import APIError, NotFound
@@ -34,7 +35,7 @@ class Engine:
     def __init__(self, fleet: str) -> None:
         self.fleet = fleet
         self.client = connect()
-        self._api = self.client.api
+        self._api: Any = self.client.api  # Its stubs leave out half of what is called here.
         with docker_call("describe the engine"):
             info = self._api.info()
         self.id: str = info["ID"]

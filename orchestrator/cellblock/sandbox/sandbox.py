@@ -91,8 +91,12 @@ class Sandbox:
         with docker_call("attach to the sandbox"):
             wire = self._attached = Wire(self._connect())
         self._interrupted.clear()
-        wire.greet(epoch, acked)
-        wire.await_welcome(timeout)
+        try:
+            wire.greet(epoch, acked)
+            wire.await_welcome(timeout, self.files.transfers.running)
+        except BaseException:
+            wire.close()
+            raise
 
     def _connect(self) -> Attachment:
         streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}

@@ -65,12 +65,15 @@ class Transfers:
     def _check(self, stderr: str, doing: str) -> None:
         status = _STATUS.search(stderr)
         if status is None:
-            with docker_call(doing):
-                if not self._api.inspect_container(self._container)["State"]["Running"]:
-                    raise SandboxLost("The sandbox has stopped.")
+            if not self.running():
+                raise SandboxLost("The sandbox has stopped.")
             raise SandboxError(f"Could not {doing}: the transfer was cut short.")
         if int(status[1]):
             raise SandboxError(f"Could not {doing}: {reason(stderr[: status.start()])}")
+
+    def running(self) -> bool:
+        with docker_call("find the sandbox"):
+            return bool(self._api.inspect_container(self._container)["State"]["Running"])
 
     def close(self) -> None:
         with self._lock:

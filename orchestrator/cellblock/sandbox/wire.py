@@ -83,9 +83,12 @@ class Wire:
     def _say_hello(self) -> None:
         self._write(self._hello, frames.pack("hello", {"patience": PATIENCE}))
 
-    def await_welcome(self, timeout: float) -> None:
+    def await_welcome(self, timeout: float, running: Callable[[], bool]) -> None:
         deadline = time.monotonic() + timeout
         while not self.wait(lambda: self.welcomed, 1):
+            # Docker lets a client attach to a container that has stopped, and says nothing.
+            if not running():
+                self.fail(self._ended())
             if time.monotonic() > deadline:
                 self.fail(SandboxLost(f"The sandbox did not answer within {timeout:.0f} s."))
             self._say_hello()

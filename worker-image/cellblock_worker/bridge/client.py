@@ -17,6 +17,7 @@ from cellblock_worker.kernel.main import run_kernel
 
 BOOT_SECONDS = 60
 _BATCH = 100
+_POLLIN = int(zmq.POLLIN)
 
 
 class KernelClient:
@@ -72,7 +73,7 @@ class KernelClient:
     def receive(self, channel: "zmq.Socket[bytes]") -> Iterator[Message]:
         """What is waiting, less whatever is not signed with this kernel's key."""
         for _ in range(_BATCH):
-            if not channel.get(zmq.EVENTS) & zmq.POLLIN:  # type: ignore[operator]
+            if not int(channel.get(zmq.EVENTS)) & _POLLIN:
                 return
             try:
                 _, parts = self._session.feed_identities(channel.recv_multipart())

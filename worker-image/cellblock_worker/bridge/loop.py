@@ -5,6 +5,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import zmq
 
@@ -63,10 +64,10 @@ class Bridge:
     def _turn(self, seconds: float) -> None:
         supervisor, kernel, wire = self._supervisor, self._supervisor.kernel, self._wire
         sources = [kernel.iopub, kernel.shell, wire.reading, self._signals, *supervisor.pipes]
-        wanted = [(source, zmq.POLLIN) for source in sources]
+        wanted: list[tuple[Any, int]] = [(source, zmq.POLLIN) for source in sources]
         if wire.unsent:
             wanted.append((wire.writing, zmq.POLLOUT))
-        ready = dict(zmq.zmq_poll(wanted, int(seconds * 1000)))  # type: ignore[attr-defined]
+        ready: dict[Any, int] = dict(zmq.zmq_poll(wanted, int(seconds * 1000)))
         for pipe in ready.keys() & supervisor.pipes.keys():
             supervisor.read_pipe(pipe)
         for channel in (kernel.iopub, kernel.shell):

@@ -32,7 +32,7 @@ _CONFIG = {
 
 class Kernel(IPythonKernel):
     shell_class = Type(Shell)  # type: ignore[assignment]
-    compiler_class = Type(Compiler)  # type: ignore[assignment]
+    compiler_class = Type(Compiler)
     shell: Any
     pipes: socket.socket
     connection: Connection
@@ -134,7 +134,8 @@ def run_kernel(connection: Connection, pipes: socket.socket) -> None:
     )
     kernel.pipes, kernel.connection = pipes, connection
     kernel.shell_handlers[INSPECT] = kernel.inspect_variables
-    kernel.shell.push({**api.NAMES, "exit": sys.exit, "quit": sys.exit}, interactive=False)
+    given = kernel.shell.user_ns | api.NAMES | {"exit": sys.exit, "quit": sys.exit}
+    kernel.shell.push(given, interactive=False)
     channels.serve_control(requests.connect(channels))
     scope.install(loop)
     signal.signal(signal.SIGINT, scope.on_interrupt)

@@ -155,7 +155,7 @@ def install(loop: asyncio.AbstractEventLoop) -> None:
         start(thread)
 
     # A pool's threads serve later cells too, so its work belongs to whoever submits it.
-    @functools.wraps(submit)
+    @functools.wraps(submit)  # type: ignore[arg-type]
     def submit_in_scope(pool: ThreadPoolExecutor, work: Any, /, *args: Any, **kwargs: Any) -> Any:
         return submit(pool, _run_in, current(), functools.partial(work, *args, **kwargs))
 

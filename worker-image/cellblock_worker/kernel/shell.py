@@ -1,5 +1,7 @@
 """IPython's shell, less what only a person at a notebook needs."""
 
+# mypy: allow-untyped-calls, no-warn-return-any
+
 import ast
 import errno
 import hashlib
@@ -36,6 +38,10 @@ class Compiler(CachingCompiler):
         # By content, so that a function restored from a snapshot never shows another cell's lines.
         return f"{scope.CELL_FILE}{hashlib.sha256(raw_code.encode()).hexdigest()[:6]}>"
 
+    def ast_parse(self, source: str, filename: str = "<unknown>", symbol: str = "exec") -> ast.AST:
+        # IPython's flags, meant for a prompt, turn "'(' was never closed" into "incomplete input".
+        return ast.parse(source, filename, symbol)
+
 
 def _bounded(text: str) -> str:
     half = MAX_TEXT // 2
@@ -57,23 +63,22 @@ def _image(data: Message) -> Message:
 
 
 class Value(DisplayHook):
-    """Publishes a cell's last value, and keeps no reference to it."""
+    """Publishes a cell's last value. It is kept as `_` until the next, and not in `Out`."""
 
     def __call__(self, result: object = None) -> None:
         cell = scope.current()
-        if result is None or cell is None or self.semicolon_at_end_of_expression(cell.code):
+        if result is None or cell is None or cell.code.rstrip().endswith(";"):
             return
+        shell: Any = self.shell
+        if shell.user_ns.get("_") is shell.user_ns_hidden.get("_"):
+            shell.push({"_": result}, interactive=False)
         data, _ = self.compute_format_data(result)
         shown = {"text/plain": _bounded(data.get("text/plain", "")), **_image(data)}
         _publish(self.shell, "execute_result", {"data": shown, "metadata": {}})
 
-    @staticmethod
-    def semicolon_at_end_of_expression(expression: str) -> bool:
-        return expression.rstrip().endswith(";")
-
 
 class Displays(DisplayPublisher):
-    def publish(self, data: Message, *_: Any, **__: Any) -> None:  # type: ignore[override]
+    def publish(self, data: Message, *_: Any, **__: Any) -> None:
         if image := _image(data):
             _publish(self.shell, "display_data", {"data": image, "metadata": {}})
         elif "text/plain" in data:
@@ -86,6 +91,8 @@ class Displays(DisplayPublisher):
 class Shell(ZMQInteractiveShell):
     displayhook_class = Type(Value)  # type: ignore[assignment]
     display_pub_class = Type(Displays)  # type: ignore[assignment]
+
+    db: dict[str, object] = {}
 
     def init_ipython_dir(self, ipython_dir: object) -> None:
         """No profile: nothing that a cell wrote is loaded, and a full /tmp stops no restart."""
@@ -101,7 +108,7 @@ class Shell(ZMQInteractiveShell):
         os.environ.setdefault("MPLBACKEND", "module://matplotlib_inline.backend_inline")
 
     def init_magics(self) -> None:
-        super().init_magics()  # type: ignore[no-untyped-call]
+        super().init_magics()
         self.register_magic_function(self._bash, "cell", "bash")
 
     def _bash(self, line: str, script: str) -> None:

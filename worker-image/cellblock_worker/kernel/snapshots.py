@@ -4,6 +4,7 @@ Pickling happens in a fork, so a `__reduce__` that hangs, crashes or fills memor
 own variable, and nothing that it does touches the kernel.
 """
 
+import enum
 import hashlib
 import importlib
 import io
@@ -18,7 +19,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from types import FunctionType, ModuleType
+from types import FunctionType, ModuleType, new_class
 from typing import Any, NoReturn
 
 import dill
@@ -53,15 +54,40 @@ def _reduce(value: Any, root: Any, namespace: Namespace, by_value: bool) -> Any:
     if isinstance(value, socket.socket):
         raise _Unsaved("it holds an open socket")
     if isinstance(value, ModuleType):
-        inner = [name for name in sys.modules if name.startswith(f"{value.__name__}.")]
-        return _import, (value.__name__, sorted(inner) if value is root else [])
+        package = value.__name__
+        inner = [name for name in sys.modules if name.startswith(f"{package}.")]
+        return _import, (package, sorted(inner) if value is root else [])
     if isinstance(value, type | FunctionType) and value.__module__ == "__main__":
         # By name, so that after a restore an instance is still one of the variable's class.
         if value is not root and namespace.get(value.__name__) is value:
             return _variable, (value.__name__,)
         if not by_value:
             raise pickle.PicklingError("only dill saves a definition")
+        if isinstance(value, enum.EnumType):
+            return _enum, (value.__name__, value.__bases__, _enum_body(value))
     return NotImplemented
+
+
+def _enum_body(kind: Any) -> Namespace:
+    """dill cannot save an enumeration that a cell defined."""
+    methods = {
+        name: value
+        for name, value in vars(kind).items()
+        if isinstance(value, property)
+        or (
+            isinstance(value, FunctionType | classmethod | staticmethod)
+            and value.__module__ == "__main__"
+        )
+    }
+    return methods | {name: member.value for name, member in kind.__members__.items()}
+
+
+def _enum(name: str, bases: tuple[type, ...], body: Namespace) -> type:
+    def fill(namespace: Namespace) -> None:
+        for key, value in {"__module__": "__main__", **body}.items():
+            namespace[key] = value
+
+    return new_class(name, bases, exec_body=fill)
 
 
 def _dumps(root: Any, namespace: Namespace, room: int) -> memoryview:
@@ -130,7 +156,7 @@ def _in_order(values: Namespace) -> list[str]:
     def weight(name: str) -> int:
         value = values[name]
         if type(value) is FunctionType or issubclass(type(value), type):
-            return -2 if vars(value).get("__name__", value.__name__) == name else -1
+            return -2 if value.__name__ == name else -1
         return len(value) if type(value) in (str, bytes, bytearray, list, dict, set) else 100
 
     return sorted(values, key=weight)
