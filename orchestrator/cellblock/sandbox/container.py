@@ -67,7 +67,8 @@ def _process_limits(policy: SandboxPolicy) -> dict[str, object]:
     if "runsc" in (policy.runtime or ""):
         # gVisor's own threads count toward the cgroup's limit, and it dies when it meets that. It
         # counts `nproc` for each sandbox, where Linux would count it across all of them.
-        pids, ulimits["nproc"] = 4 * policy.pids + 256, policy.pids
+        # Forking without end took 759 threads at a cap of 64, and 2,089 at 256.
+        pids, ulimits["nproc"] = 10 * policy.pids + 512, policy.pids
     return {
         "PidsLimit": pids,
         "Ulimits": [{"Name": key, "Soft": cap, "Hard": cap} for key, cap in ulimits.items()],
