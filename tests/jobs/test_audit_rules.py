@@ -232,8 +232,7 @@ def test_bad_requests_are_refused_before_anything_starts(audits):
         (audits.request("a", baseline=ended.id), {"owner": "another"}, "names no job"),
         (audits.request("a", baseline=ended.repositories[0].job_id), {}, "not a whole audit"),
         (audits.request("a", baseline=running), {}, "still running"),
-        (audits.request("a", prompt="Look."), {"model": None}, "there is no model"),
-        (audits.request("a", script="# %%\n"), {}, "has no code"),
+        (audits.request("a", allow_failed=-1), {}, "give 0 or more"),
     ):
         with pytest.raises(UsageError, match=said):
             audits.begin(request, **options)

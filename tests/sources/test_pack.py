@@ -75,6 +75,24 @@ def test_a_nested_repository_gives_its_own_working_tree(packer, repo):
     assert set(packer.files(packer.source(repo))) == {"a", "lib/inner/.gitignore", "lib/inner/b"}
 
 
+def test_a_submodule_is_in_the_working_tree_and_not_in_the_commit(packer, repo, tmp_path):
+    library = Repo(tmp_path / "library")
+    library.commit({"b": "b"})
+    repo.commit({"a": "a"})
+    repo.git("-c", "protocol.file.allow=always", "submodule", "add", str(library), "lib")
+    repo.git("commit", "-m", "Add a submodule")
+    assert set(packer.files(packer.source(repo))) == {"a", ".gitmodules", "lib/b"}
+    assert set(packer.members(packer.source(repo, "main"))) == {"a", ".gitmodules", "lib"}
+    assert packer.files(packer.source(repo.path / "lib", "HEAD")) == {"b": b"b"}
+
+
+def test_a_sparse_checkout_gives_what_is_checked_out(packer, repo):
+    repo.commit({"in/a": "a", "out/b": "b"})
+    repo.git("sparse-checkout", "set", "--sparse-index", "in")
+    assert packer.files(packer.source(repo)) == {"in/a": b"a"}
+    assert set(packer.files(packer.source(repo, "main"))) == {"in/a", "out/b"}
+
+
 def test_our_own_home_stays_out_of_a_source_that_holds_it(packer, tmp_path, monkeypatch):
     folder = write_files(tmp_path / "plain", {"a": "a", "state/password": "secret"})
     monkeypatch.setenv("CELLBLOCK_HOME", str(folder / "state"))

@@ -15,7 +15,7 @@ from cellblock.sources.trees import import_tree, tree_contents
 
 BASE, HEAD, DIFF = "base.tar", "head.tar", "change.diff"
 # Python and make know an edit by its time, so files of the two sides must not share one.
-_HEAD_MTIME = MTIME + 86_400
+HEAD_MTIME = MTIME + 86_400
 
 
 @dataclass(frozen=True)
@@ -39,41 +39,52 @@ def pack_change(
 
     An empty change has no `files`. It is no error: its review completes, and says so.
     """
-    _check_options(base, head, patch, pull)
+    check_options(base, head, patch, pull)
     parsed = read_patch(patch) if patch else None
     with open_origin(pull.clone_url if pull else origin, access, progress, blobs) as opened:
-        unapplied: tuple[ChangedFile, ...] = ()
-        if parsed:
-            before, after, unapplied = _patched(opened, base, parsed)
-        else:
-            before, after = _pulled(opened, pull) if pull else _between(opened, base, head)
-        progress(f"Packing {opened.name}")
-        old, new = opened.tally(), opened.tally()
-        git = opened.git
-        base_version = _version(opened, before.commit)
-        head_version = _version(opened, after.commit) if after.commit else base_version
-        sources = (
-            opened.pack(
-                BASE, tree_contents(git, before.tree, old), old, before.commit, base_version
-            ),
-            opened.pack(
-                HEAD,
-                tree_contents(git, after.tree, new),
-                new,
-                after.commit,
-                head_version,
-                _HEAD_MTIME,
-            ),
-        )
-        with create(git.folder / DIFF) as diff:
-            files = changed_files(git, before.tree, after.tree, old.skipped | new.skipped, diff)
-        opened.keep(BASE, HEAD, DIFF)
+        return pack_opened(opened, base=base, head=head, patch=parsed, pull=pull)
+
+
+def pack_opened(
+    opened: Origin,
+    *,
+    base: str | None = None,
+    head: str | None = None,
+    patch: Patch | None = None,
+    pull: PullRequest | None = None,
+) -> Change:
+    unapplied: tuple[ChangedFile, ...] = ()
+    if patch:
+        before, after, unapplied = _patched(opened, base, patch)
+    else:
+        before, after = _pulled(opened, pull) if pull else _between(opened, base, head)
+    opened.progress(f"Packing {opened.name}")
+    old, new = opened.tally(), opened.tally()
+    git = opened.git
+    base_version = _version(opened, before.commit)
+    head_version = _version(opened, after.commit) if after.commit else base_version
+    sources = (
+        opened.pack(
+            BASE, tree_contents(git, before.tree, old), old, before.commit, base_version
+        ),
+        opened.pack(
+            HEAD,
+            tree_contents(git, after.tree, new),
+            new,
+            after.commit,
+            head_version,
+            HEAD_MTIME,
+        ),
+    )
+    with create(git.folder / DIFF) as diff:
+        files = changed_files(git, before.tree, after.tree, old.skipped | new.skipped, diff)
+    opened.keep(BASE, HEAD, DIFF)
     return Change(
         base=sources[0], head=sources[1], diff_blob=DIFF, files=files + unapplied, pull=pull
     )
 
 
-def _check_options(
+def check_options(
     base: str | None, head: str | None, patch: Path | None, pull: PullRequest | None
 ) -> None:
     if pull and (base or head or patch):

@@ -25,7 +25,7 @@ _REFS = ("ref", "gitref", "commit", "sha", "revision", "rev", "tag", "branch")
 _GITHUB_NAME = re.compile(r"[A-Za-z0-9][\w-]*/(?!\.\.?$)[\w.-]+", re.ASCII)
 _HOST_AND_PATH = re.compile(r"[\w-]+(\.[\w-]+)*\.[a-z]{2,}(:\d+)?/[^/]+/.+", re.ASCII)
 _PAGE = re.compile(
-    r"(https?://(?:www\.)?github\.com/[^/]+/[^/]+|https?://.+?/.+?(?=/-/))"
+    r"(https?://(?:www\.)?github\.com/[^/]+/[^/]+|https?://[^/]+/.+?(?=/-/))"
     r"(?:/-)?/(?:tree|commit|releases/tag|tags)/(.+?)/?"
 )
 _BULLET = re.compile(r"^(?:[-*]|\d+[.)])\s+")

@@ -4,7 +4,6 @@ from collections import Counter
 from functools import lru_cache
 from pathlib import Path
 
-from cellblock.core.cells import split_cells
 from cellblock.core.errors import StoreError, TooLarge, UsageError
 from cellblock.core.results import fingerprint
 from cellblock.core.specs import AuditEntry, JobRequest
@@ -34,9 +33,9 @@ class Listing(Open):
         return fingerprint(*sorted(item.key for item in self.items))
 
 
-def make_listing(request: JobRequest, model: str | None, *, paths: bool = True) -> Listing:
+def make_listing(request: JobRequest, *, paths: bool = True) -> Listing:
     """Without `paths`, this machine's folders are not looked at."""
-    _check(request, model)
+    _check(request)
     folders = (Path.cwd(),) if paths else ()
     entries = unique(entry_of(entry.source, entry.ref, folders) for entry in request.entries)
     listed = Counter(identity(entry.source) for entry in entries)
@@ -69,7 +68,7 @@ def _item(entry: AuditEntry, listed: Counter[str]) -> Item:
     )
 
 
-def _check(request: JobRequest, model: str | None) -> None:
+def _check(request: JobRequest) -> None:
     if not request.entries:
         raise UsageError("The audit lists no repository; give at least one.")
     if len(request.entries) > MAX_ENTRIES:
@@ -78,9 +77,3 @@ def _check(request: JobRequest, model: str | None) -> None:
         raise UsageError("An entry of the audit has no source; give a URL, owner/name or path.")
     if request.allow_failed < 0:
         raise UsageError("--allow-failed is a count of repositories; give 0 or more.")
-    if request.prompt and not model:
-        raise UsageError(
-            "A prompt is for an agent, and there is no model. Give --model, or drop the prompt."
-        )
-    if request.script is not None and not split_cells(request.script):
-        raise UsageError("The script has no code; give one with at least one cell.")

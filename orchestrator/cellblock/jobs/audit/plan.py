@@ -50,7 +50,7 @@ def plan(
     owner: str | None = None,
     clone_hosts: Sequence[str] | None = None,
 ) -> Plan:
-    listing = make_listing(request, model, paths=clone_hosts is None)
+    listing = make_listing(request, paths=clone_hosts is None)
     baseline = find_baseline(store, request.baseline, listing, owner) if request.baseline else None
     access = Access.of(settings, policy, clone_hosts)
     ledger = Ledger.of(store, request, policy, model, owner)

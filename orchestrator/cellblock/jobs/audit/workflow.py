@@ -18,7 +18,7 @@ WINDOW = 8
 class Audit:
     def prepare(self, job: JobContext, progress: Progress) -> Inputs:
         spec = job.spec
-        listing = make_listing(spec.request, spec.model, paths=spec.clone_hosts is None)
+        listing = make_listing(spec.request, paths=spec.clone_hosts is None)
         if wanted := spec.request.baseline:
             save_baseline(job.blobs, find_baseline(job.store, wanted, listing, spec.owner))
         save_listing(job.blobs, listing)
