@@ -82,35 +82,36 @@ def line_of(text):
     return BROKEN.lstrip("\n").partition(text)[0].count("\n") + 1
 
 
+@pytest.fixture(scope="module")
+def result(fleet, tmp_path_factory):
+    base = {
+        "pytest.ini": "[pytest]\naddopts = -x\n",
+        "calc.py": CALC,
+        "extra.py": "NAME = 1\n",
+        "tests/test_calc.py": TESTS,
+        "tests/test_extra.py": "from extra import NAME\ndef test_name(): assert NAME\n",
+        "tests/test_weakened.py": GREETS,
+        "tests/test_deleted.py": GREETS,
+        "tests/test_skipped.py": GREETS,
+        "tests/test_ignored.py": GREETS,
+        "tests/test_needless.py": "def test_needless(): pass\n",
+    }
+    head = {
+        "calc.py": BROKEN,
+        "extra.py": "OTHER = 1\n",
+        "tests/test_weakened.py": GREETS.replace("== 'hello'", "!= 'howdy'"),
+        "tests/test_deleted.py": None,
+        "tests/test_skipped.py": f"import pytest\npytestmark = pytest.mark.skip\n{GREETS}",
+        "tests/conftest.py": "collect_ignore = ['test_ignored.py']\n",
+        "tests/test_needless.py": None,
+        "tests/test_new.py": "def test_new():\n    value = 1\n    assert value == 2\n",
+    }
+    repo = change(tmp_path_factory.mktemp("every-way"), base, head, tag="v1.2.3")
+    return review(fleet, repo, "tests.each_seconds=4")
+
+
 @pytest.mark.xdist_group("suites-pytest")
 class TestAChangeThatBreaksTestsInEveryWay:
-    @pytest.fixture(scope="class")
-    def result(self, fleet, tmp_path_factory):
-        base = {
-            "pytest.ini": "[pytest]\naddopts = -x\n",
-            "calc.py": CALC,
-            "extra.py": "NAME = 1\n",
-            "tests/test_calc.py": TESTS,
-            "tests/test_extra.py": "from extra import NAME\ndef test_name(): assert NAME\n",
-            "tests/test_weakened.py": GREETS,
-            "tests/test_deleted.py": GREETS,
-            "tests/test_skipped.py": GREETS,
-            "tests/test_ignored.py": GREETS,
-            "tests/test_needless.py": "def test_needless(): pass\n",
-        }
-        head = {
-            "calc.py": BROKEN,
-            "extra.py": "OTHER = 1\n",
-            "tests/test_weakened.py": GREETS.replace("== 'hello'", "!= 'howdy'"),
-            "tests/test_deleted.py": None,
-            "tests/test_skipped.py": f"import pytest\npytestmark = pytest.mark.skip\n{GREETS}",
-            "tests/conftest.py": "collect_ignore = ['test_ignored.py']\n",
-            "tests/test_needless.py": None,
-            "tests/test_new.py": "def test_new():\n    value = 1\n    assert value == 2\n",
-        }
-        repo = change(tmp_path_factory.mktemp("every-way"), base, head, tag="v1.2.3")
-        return review(fleet, repo, "tests.each_seconds=4")
-
     def test_it_takes_one_sandbox_a_side_and_counts_every_test(self, result):
         assert (result.status, sessions(result)) == ("completed", ["tests-base", "tests-head"])
         assert counts(result, "base") == ("ran", 55, 1, 0)

@@ -39,7 +39,7 @@ class Installer:
     def __init__(self, recipe: Recipe, setup: Setup, index: Index, deadline: float) -> None:
         self._recipe, self._setup, self._index, self._deadline = recipe, setup, index, deadline
         self._lock = Lock()
-        self._editable = False
+        self._editable = recipe.installable
         """The installer can build the project, and so can resolve its dependencies with it."""
         _SCRATCH.mkdir(exist_ok=True)
 
@@ -49,23 +49,28 @@ class Installer:
             self._lock = read_lock(recipe.folder / recipe.lock, recipe.name) or Lock()
             if not self._lock.pins and recipe.third_party:
                 setup.remark = f"{recipe.lock} gave no versions, so the newest were installed"
+        ways = recipe.ways or (Needs(requirements=tuple(self._lock.wanted)),)
+        if self._editable and next(self._attempts(ways[0]))[1].ok:
+            setup.built = True
+            return
+        # Build it alone, to tell a fault of its own from one of its dependencies.
         build = self._run(["--no-deps", "--editable", "."]) if recipe.installable else None
         self._editable = setup.built = build is not None and build.ok
-        refused = bool(self._index.refusals)
+        refusals = self._index.refusals
+        refused = bool(refusals)
         if recipe.third_party or self._editable or self._lock.pins:
-            self._dependencies()
+            self._dependencies(ways)
         if build and not build.ok and not refused:
             setup.broken = _build_failure(build, recipe) if build.status is not None else None
             setup.shortfall = f"the project could not be built ({_why(build)})"
             venv.link_project(recipe)
         elif not self._editable:
             install_offline(recipe, setup, self._deadline)
-            if build and setup.shortfall and self._index.refusals[0][:40] not in setup.shortfall:
-                setup.shortfall += f": {line(self._index.refusals[0])}"
+            if build and setup.shortfall and line(refusals[0]) not in setup.shortfall:
+                setup.shortfall += f": {line(refusals[0])}"
 
-    def _dependencies(self) -> None:
+    def _dependencies(self, ways: Sequence[Needs]) -> None:
         recipe, setup = self._recipe, self._setup
-        ways = recipe.ways or (Needs(requirements=tuple(self._lock.wanted)),)
         first = ""
         for way in ways:
             for pinned, ended in self._attempts(way):

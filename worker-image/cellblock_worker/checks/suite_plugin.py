@@ -57,6 +57,8 @@ def pytest_cmdline_main(config: Any) -> Generator[None, Any, None]:
     option.stepwise = option.usepdb = False
     if _ORDERS["serial"] and hasattr(option, "numprocesses"):
         option.numprocesses, option.dist = 0, "no"
+    if getattr(option, "hypothesis_seed", "") is None:
+        option.hypothesis_seed = "0"  # So that both sides try the same examples.
     _root[0] = str(getattr(config, "rootpath", None) or config.rootdir)
     yield
 

@@ -41,6 +41,7 @@ class Pytest:
         *,
         files: Collection[str] | None = None,
         only: Collection[str] | None = None,
+        without: Collection[str] = (),
         traced: bool = False,
         save: Callable[[], None] = lambda: None,
     ) -> None:
@@ -51,6 +52,7 @@ class Pytest:
             "touched": order.touched if traced else {},
             "serial": traced or not any(re.match("-n|--numprocesses", arg) for arg in order.args),
         }
+        self._without = without
         self._extra: list[str] = []
         self._ignored: list[str] = []
         self._collected: dict[str, None] = {}
@@ -79,7 +81,7 @@ class Pytest:
     def _invoke(self) -> processes.Ended:
         self._reset()
         run = self._run
-        done = [*run.passed, *run.failed, *run.skipped]
+        done = [*self._without, *run.passed, *run.failed, *run.skipped]
         _ORDERS.write_text(json.dumps(self._orders | {"done": done, "ignored": self._ignored}))
         # A random order would make the two sides differ, and long tracebacks are slow to make.
         options = ["-p", _PLUGIN, "-p", "no:randomly", "--tb=short", "--color=no", "-q"]

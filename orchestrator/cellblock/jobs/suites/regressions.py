@@ -48,7 +48,7 @@ class Baseline:
     def __init__(self, run: Run | None, head: Run) -> None:
         self._run = run = run or Run()
         self._unreached = set(run.unreached)
-        self._passing = {scope for test in run.passed for scope in _scopes(test)}
+        self._passing = {scope for test in run.passed for scope in scopes(test)}
         now = head.passed.keys() | head.failed.keys() | head.skipped.keys()
         # A case's id may differ from run to run, and then its function stands in for it.
         self._failing = {_function(test) for test in run.failed if test not in now}
@@ -62,7 +62,7 @@ class Baseline:
             slow = max(_HANG_SECONDS, _HANG_FACTOR * run.passed[test])
             return "unknown" if failure.kind == "hung" and failure.seconds < slow else "passed"
         renamed = test not in run.skipped and _function(test) in self._failing
-        if test in run.failed or renamed or any(scope in run.failed for scope in _scopes(test)):
+        if test in run.failed or renamed or any(scope in run.failed for scope in scopes(test)):
             return "failed"
         if (failure.kind in _WHOLE or test == ".") and run.passed and not self._blind:
             return "passed"
@@ -82,7 +82,7 @@ def regressions(baseline: Baseline, head: Run, restored: Run | None) -> Iterator
             rule = "new-test-fails" if loads else "tests-do-not-load"
             yield Regression(test, failure, rule, "demonstrated")
     for test, failure in (restored.failed if restored else {}).items():
-        reported = any(scope in head.failed for scope in (test, *_scopes(test)))
+        reported = any(scope in head.failed for scope in (test, *scopes(test)))
         if not reported and test not in head.flaky and baseline.of(test, failure) == "passed":
             yield Regression(test, failure, "changed-expectation", "reproduced")
 
@@ -105,7 +105,7 @@ def newly_skipped(base: Run, runs: Sequence[Run]) -> dict[str, str]:
     return {
         test: skipped[scope]
         for test in base.passed
-        for scope in (test, *_scopes(test))
+        for scope in (test, *scopes(test))
         if scope in skipped and test not in ran
     }
 
@@ -211,6 +211,6 @@ def _function(test: str) -> str:
     return test.partition("[")[0]
 
 
-def _scopes(test: str) -> list[str]:
+def scopes(test: str) -> list[str]:
     """The folders, file and classes around a test."""
     return [test[: match.start()] for match in re.finditer("/|::", _function(test))][:32]

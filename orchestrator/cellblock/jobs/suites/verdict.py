@@ -207,11 +207,13 @@ def _remarks(setup: Setup) -> list[str]:
 
 
 def _gone(base: Run, head: Run) -> list[str]:
-    now = {test.partition("[")[0] for test in (*head.passed, *head.failed, *head.flaky)}
+    now = {
+        test.partition("[")[0] for test in (*head.passed, *head.failed, *head.flaky, *head.skipped)
+    }
     before = dict.fromkeys(test.partition("[")[0] for test in base.passed)
-    if any(failure.kind in ("collect", "start", "suite") for failure in head.failed.values()):
+    if any(failure.kind in ("start", "suite") for failure in head.failed.values()):
         return []
-    return [test for test in before if test not in now]
+    return [test for test in before if now.isdisjoint((test, *regressions.scopes(test)))]
 
 
 def _names(names: Iterable[str], most: int = _NAMED) -> str:
