@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from cellblock.core.specs import JobRequest
 
 Progress = Callable[[str], None]
+SUBMITTING = "Submitting the job"
+"""The line of progress after which a job may exist. Before it, an interrupt leaves nothing."""
 
 
 def quietly(line: str) -> None:
@@ -69,6 +71,10 @@ class Backend(Protocol):
 
 
 def open_backend(settings: Settings) -> Backend:
+    if settings.url:
+        from cellblock.client.http import HttpBackend
+
+        return HttpBackend(settings)
     from cellblock.client.direct import DirectBackend
 
     return DirectBackend(settings)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from cellblock.client.backend import Artifact, Progress, Sent, quietly
+from cellblock.client.backend import SUBMITTING, Artifact, Progress, Sent, quietly
 from cellblock.core.errors import FleetError, NotFound, StoreError, TooLarge, UsageError
 from cellblock.core.ids import job_of, session_id
 from cellblock.core.results import LIVE, JobResult, JobSummary
@@ -61,15 +61,16 @@ class DirectBackend:
         """`prepare` is as for `intake.take_in`. Past `max_jobs` live jobs, raises `QueueFull`."""
         from cellblock.jobs.intake import take_in
 
-        memo = key and f"submitted {spec.owner!r} {key}"
-        if memo and (earlier := self.store.recall(memo)) and self.store.entry(earlier):
+        if key and (earlier := self.submitted(spec.owner, key)):
             return earlier
+        memo = key and _memo(spec.owner, key)
         self._check(spec, progress)
         spec = take_in(spec, self.settings, self.store, progress, prepare)
         id = None
         try:
             with self.link.started(progress) as fleet:
                 pool = self.link.pool_for(spec, fleet, progress)
+                progress(SUBMITTING)
                 # From here on the job may be live even if the call fails, so its folder stays.
                 id = spec.id
                 id = fleet.submit(spec, pool, _live_key(spec, memo), max_jobs)
@@ -84,6 +85,11 @@ class DirectBackend:
         if memo:
             self.store.remember(memo, id)
         return id
+
+    def submitted(self, owner: str | None, key: str) -> str | None:
+        """The job that `owner` submitted with `key`, until it is removed."""
+        earlier = self.store.recall(_memo(owner, key))
+        return earlier if earlier and self.store.entry(earlier) else None
 
     def _check(self, spec: "JobSpec", progress: Progress) -> None:
         """Find out now what a node would find out later, as far as this machine can tell."""
@@ -155,6 +161,7 @@ class DirectBackend:
             model=spec.model,
             created=spec.created,
             follows=spec.request.follows,
+            interactive=spec.request.interactive,
             status=live[0] if live else "queued" if submitting else "failed",
             error=None if live or submitting else LOST,
             usage=live[1] if live and spec.workflow == "audit" else tree.usage,
@@ -196,7 +203,7 @@ class DirectBackend:
                 yield None
         yield from map(parse_event, self.store.log(job, after))
 
-    def send(self, id: str, text: str) -> Sent:
+    def send(self, id: str, text: str, max_jobs: int | None = None) -> Sent:
         from cellblock.core.specs import JobRequest
         from cellblock.jobs.intake import new_spec
         from cellblock.jobs.run import ROOT
@@ -226,7 +233,8 @@ class DirectBackend:
         spec = new_spec(request, self.settings, earlier.policy).model_copy(
             update={"owner": earlier.owner}
         )
-        return Sent(job=self.submit_spec(spec), session=session_id(spec.id, ROOT), is_new=True)
+        new = self.submit_spec(spec, max_jobs=max_jobs)
+        return Sent(job=new, session=session_id(new, ROOT), is_new=True)
 
     def _addressee(self, id: str) -> str:
         job, request = job_of(id), self.store.spec(job_of(id)).request
@@ -269,6 +277,10 @@ class DirectBackend:
     def close(self) -> None:
         if "link" in vars(self):
             self.link.close()
+
+
+def _memo(owner: str | None, key: str) -> str:
+    return f"submitted {owner!r} {key}"
 
 
 def _live_key(spec: "JobSpec", memo: str | None) -> str | None:

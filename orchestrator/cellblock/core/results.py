@@ -133,6 +133,8 @@ class JobResult(Outcome):
     ended: float | None = None
     follows: str | None = None
     """The finished job that this one continues."""
+    interactive: bool = False
+    """A chat: at the end of each turn it waits for a message."""
     usage: Usage = Field(default_factory=Usage)
     sessions: tuple[Session, ...] = ()
 

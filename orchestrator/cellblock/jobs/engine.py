@@ -18,6 +18,7 @@ from cellblock.core.text import one_line
 from cellblock.core.tree import Tree
 from cellblock.fleet.lease import JobLease, JobState
 from cellblock.fleet.records import generations, weight
+from cellblock.harness.guidance import guided
 from cellblock.jobs.registry import workflow_named
 from cellblock.jobs.workflow import ChildJob, JobContext, JobView, SessionView
 
@@ -116,7 +117,8 @@ class JobRunner:
         self._services.sandboxes.prepare(
             spec.policy.sandbox, weight(spec), room, self._lease.progress
         )
-        return spec
+        source = view.inputs.source
+        return guided(spec, self._store, source.origin if source else None, view.spec.owner)
 
     def _child(self, parent: JobSpec, work: ChildJob) -> JobSpec:
         own = {"id": new_job_id(), "created": time.time(), "parent": parent.id}
@@ -142,6 +144,7 @@ class JobRunner:
             created=spec.created,
             ended=time.time(),
             follows=spec.request.follows,
+            interactive=spec.request.interactive,
             usage=tree.usage,
             sessions=tuple(tree.sessions.values()),
         )

@@ -1,6 +1,6 @@
 """The report on a terminal. Text is only ever put in `Text`, so rich reads no markup in it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
@@ -25,8 +25,17 @@ _SIGNS = {"+": "green", "-": "red"}
 
 
 def print_report(report: Report, console: Console) -> None:
+    _print(report, console, _opening, _repositories, _answer, _findings, _coverage, _footer)
+
+
+def print_findings(report: Report, console: Console) -> None:
+    _print(report, console, _findings)
+
+
+def _print(
+    report: Report, console: Console, *sections: Callable[[View], Iterator[RenderableType]]
+) -> None:
     view = View(masked(report))
-    sections = (_opening, _repositories, _answer, _findings, _coverage, _footer)
     blocks = [block for section in sections for block in section(view)]
     for index, block in enumerate(blocks):
         console.print(Segments(_lines(block, console, gap=index > 0)), crop=False)

@@ -1,0 +1,85 @@
+"""Seeing a job through: submit it, follow it, cancel it if asked, and deliver its result."""
+
+from collections.abc import Callable
+from functools import partial
+
+import typer
+
+from cellblock.cli import output
+from cellblock.cli.delivery import Delivery
+from cellblock.cli.feed import Feed, Signals
+from cellblock.cli.progress import Progress, watching
+from cellblock.client.backend import SUBMITTING, Backend
+from cellblock.client.backend import Progress as Report
+from cellblock.core.specs import JobRequest
+
+
+def start(backend: Backend, request: JobRequest, delivery: Delivery, detach: bool) -> None:
+    delivery.check(detach)
+    with Signals().caught() as signals:
+        see_through(backend, partial(backend.submit, request), delivery, detach, signals)
+
+
+def see_through(
+    backend: Backend,
+    submit: Callable[[Report], str],
+    delivery: Delivery,
+    detach: bool,
+    signals: Signals,
+) -> None:
+    with watching() as progress:
+        job = submitted(submit, progress.note, signals)
+        detach = detach and not signals.asked
+        if not detach:
+            progress.say(f"Job {job}")
+            _follow_own(backend, job, progress, signals)
+    if detach:
+        delivery.receipt(backend, job)
+        return
+    status = delivery.deliver(backend, job)
+    raise typer.Exit(output.INTERRUPTED if signals.asked else status)
+
+
+def submitted(submit: Callable[[Report], str], note: Report, signals: Signals) -> str:
+    """A signal ends a clone or a build at once. Once the job may exist, it waits for the id."""
+
+    def report(line: str) -> None:
+        if line == SUBMITTING:
+            signals.held = True
+        else:
+            note(line)
+
+    output.so_far.job = submit(report)
+    signals.held = True
+    return output.so_far.job
+
+
+def _follow_own(backend: Backend, job: str, progress: Progress, signals: Signals) -> None:
+    cancelled = False
+
+    def cancel_if_asked() -> None:
+        nonlocal cancelled
+        if signals.asked and not cancelled:
+            backend.cancel(job)
+            cancelled = True
+            progress.say("Cancelling. Press Ctrl-C again to leave without waiting.")
+
+    try:
+        follow(backend, job, progress, cancel_if_asked)
+    except KeyboardInterrupt:
+        state = "is being cancelled" if cancelled else f"may go on: `cellblock cancel {job}`"
+        raise KeyboardInterrupt(f"Left without waiting. Job {job} {state}.") from None
+
+
+def follow(
+    backend: Backend, job: str, progress: Progress, meanwhile: Callable[[], None] = lambda: None
+) -> None:
+    """Until the job has ended."""
+    feed = Feed(backend, job)
+    while True:
+        meanwhile()
+        if event := feed.next():
+            progress.apply(event)
+            if event.type == "job_ended":
+                return
+        progress.tick()

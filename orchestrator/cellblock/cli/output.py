@@ -1,0 +1,130 @@
+"""Results go to stdout and all else to stderr. Nothing that is printed is obeyed by its reader."""
+
+import io
+import json
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import takewhile
+from typing import TYPE_CHECKING, TextIO
+
+import typer
+
+from cellblock.core.errors import CellblockError, UsageError
+from cellblock.core.text import one_line
+from cellblock.reports.inert import inert, inert_json
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+COMPLETE, FINDINGS, BAD_USAGE, NOT_COMPLETED, INTERRUPTED = 0, 1, 2, 3, 130
+
+
+@dataclass
+class _SoFar:
+    """What `fail` needs to know of the command that it ends."""
+
+    job: str = ""
+    printed: bool = False
+
+
+so_far = _SoFar()
+
+
+def prepare_streams() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
+def _discard(stream: TextIO) -> None:
+    """A reader that has left, as `head` does, changes neither the job nor the exit status."""
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
+
+
+def _write(stream: TextIO, text: str) -> bool:
+    try:
+        stream.write(text)
+        stream.flush()
+    except BrokenPipeError:
+        _discard(stream)
+        return False
+    return True
+
+
+def emit(text: str, end: str = "\n") -> bool:
+    """Write text that is inert already to stdout. False once its reader has left."""
+    so_far.printed = True
+    return _write(sys.stdout, text + end)
+
+
+def emit_json(value: Mapping[str, object], indent: int | None = 2) -> bool:
+    return emit(inert_json(json.dumps(value, indent=indent)), end="")
+
+
+def say(text: str) -> None:
+    """A line of progress, on stderr."""
+    _write(sys.stderr, inert(text) + "\n")
+
+
+def styled(text: str, stream: TextIO, color: str | None = None, *, dim: bool = False) -> str:
+    """Colour for a terminal, without the cost of importing rich."""
+    plain = not stream.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return text if plain or not (color or dim) else typer.style(text, fg=color, dim=dim or None)
+
+
+@cache
+def console(stderr: bool = False) -> "Console":
+    """It reads no markup. Give it only text that has been through `inert`."""
+    from rich.console import Console
+
+    class Forgiving(Console):
+        def on_broken_pipe(self) -> None:
+            self.quiet = True
+            _discard(sys.stderr if stderr else sys.stdout)
+
+    return Forgiving(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+def jobless(kind: str | None, status: str, error: str | None = None) -> dict[str, object]:
+    """The object that --json prints, where there is no job's result to print."""
+    usage = {"input_tokens": 0, "output_tokens": 0, "cost_usd": None}
+    head = {"id": so_far.job, "kind": kind, "status": status, "answer": "", "error": error}
+    lists = ("sessions", "findings", "checks", "coverage", "repositories")
+    return {**head, "usage": usage, **{name: [] for name in lists}}
+
+
+def fail(error: BaseException, arguments: Sequence[str]) -> int:
+    """Say in one line why the command ends, and give its exit status."""
+    if isinstance(error, BrokenPipeError):
+        _discard(sys.stdout)
+        return COMPLETE
+    status, message = _explain(error)
+    if status == INTERRUPTED:
+        say(message)
+    else:
+        _write(sys.stderr, f"{styled('Error:', sys.stderr, 'red')} {inert(message)}\n")
+    options = list(takewhile(lambda word: word != "--", arguments))
+    if "--json" in options and not so_far.printed:
+        kind = options[0] if options[0] in ("run", "review", "audit") else None
+        emit_json(jobless(kind, "cancelled" if status == INTERRUPTED else "failed", message))
+    return status
+
+
+def _explain(error: BaseException) -> tuple[int, str]:
+    from cellblock.reports.secrets import mask
+
+    if isinstance(error, KeyboardInterrupt | typer.Abort):
+        return INTERRUPTED, str(error) or "Interrupted."
+    if isinstance(error, CellblockError):
+        unspent = isinstance(error, UsageError) and not so_far.job
+        return BAD_USAGE if unspent else NOT_COMPLETED, one_line(mask(str(error)), 2000)
+    if os.environ.get("CELLBLOCK_DEBUG"):
+        import traceback
+
+        say("".join(traceback.format_exception(error)))
+    what = one_line(mask(f"{type(error).__name__}: {error}"), 500)
+    return NOT_COMPLETED, f"Unexpected {what}. Set CELLBLOCK_DEBUG=1 to see where."
