@@ -11,6 +11,7 @@ from cellblock.core.settings import Settings
 from cellblock.core.version import VERSION
 
 SHARED = {"max_running", "max_sandboxes", "warm", "idle_seconds", "model", "url", "token"}
+SHARED |= {"clone_hosts", "api_models", "api_policies", "max_upload", "max_jobs", "max_streams"}
 """Settings in which commands may differ and still share a local node."""
 NODE_VARIABLES = re.compile(r"DOCKER_\w+|PIP_\w+|SSH_AUTH_SOCK|(?i:(https?|all|no)_proxy)")
 

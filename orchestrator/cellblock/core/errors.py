@@ -5,6 +5,8 @@ CellblockError
 │   ├── NotFound
 │   ├── MissingSource
 │   ├── EmptySource
+│   ├── Unauthorized
+│   ├── Conflict
 │   ├── TooLarge
 │   └── QueueFull
 ├── FleetError              Redis or the API cannot be reached
@@ -41,6 +43,14 @@ class MissingSource(UsageError):
 
 class EmptySource(UsageError):
     """The repository has no commit, or no file."""
+
+
+class Unauthorized(UsageError):
+    """The API token is missing, unknown or revoked."""
+
+
+class Conflict(UsageError):
+    """The idempotency key was used for another request."""
 
 
 class TooLarge(UsageError):

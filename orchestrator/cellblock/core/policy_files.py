@@ -34,6 +34,14 @@ def load_policy(
     return parse(Policy, table, f"Policy {name or DEFAULT}")
 
 
+def overridden(policy: Policy, overrides: Sequence[str]) -> Policy:
+    table = policy.model_dump()
+    for override in overrides:
+        table = _merge(table, _override(override))
+    _check_keys(table)
+    return parse(Policy, table, "The policy")
+
+
 def _read(name: str, beside: Path, named: dict[str, Path], chain: tuple[Path, ...]) -> Table:
     # A name wins over a file, so a file in the repository under review cannot stand in for it.
     path = (named.get(name) or beside / Path(name).expanduser()).resolve()

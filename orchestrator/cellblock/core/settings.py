@@ -56,6 +56,18 @@ class Settings(BaseSettings):
     tools: Folder | None = None
     """The file that describes MCP servers. Default: `tools.toml` in the home."""
 
+    clone_hosts: str = "github.com,gitlab.com"
+    """Where callers of the HTTP API may clone from, separated by commas, or `none`."""
+    api_models: str = ""
+    """The models, or globs, that they may use besides `model`."""
+    api_policies: str = ""
+    """The named policies that they may use, the default first. Unset: all of them."""
+    max_upload: Size = 2**30
+    max_jobs: int = Field(default=100, ge=1)
+    """The API refuses a job while the fleet has this many under way."""
+    max_streams: int = Field(default=64, ge=1)
+    """Event streams that one owner may hold open on one server."""
+
     anthropic_api_key: SecretStr | None = _foreign("ANTHROPIC_API_KEY")
     anthropic_base_url: str | None = _foreign("ANTHROPIC_BASE_URL")
     openai_api_key: SecretStr | None = _foreign("OPENAI_API_KEY")

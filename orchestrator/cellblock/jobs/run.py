@@ -8,7 +8,7 @@ from cellblock.core.changes import Inputs
 from cellblock.core.errors import UsageError
 from cellblock.core.ids import job_of
 from cellblock.core.results import Finding, Outcome
-from cellblock.core.specs import SessionSpec
+from cellblock.core.specs import JobRequest, SessionSpec
 from cellblock.jobs import proofs
 from cellblock.jobs.findings import merge
 from cellblock.jobs.workflow import JobContext, JobView, Progress, workspace_of
@@ -20,10 +20,7 @@ ROOT = "main"
 class Run:
     def prepare(self, job: JobContext, progress: Progress) -> Inputs:
         request = job.spec.request
-        if request.script is None and not (request.prompt or "").strip():
-            raise UsageError("There is nothing to run. Give a prompt, or --script FILE.")
-        if request.ref and not request.source:
-            raise UsageError("--ref names a commit of --source, so give that too.")
+        check_run(request)
         if request.follows:
             return _inputs_of(job_of(request.follows), job)
         if request.source is None:
@@ -62,6 +59,13 @@ class Run:
             findings=merge(proofs.proven(job, findings)),
             notes=tuple(proofs.notes(job, findings)),
         )
+
+
+def check_run(request: JobRequest) -> None:
+    if request.script is None and not (request.prompt or "").strip():
+        raise UsageError("There is nothing to run. Give a prompt, or --script FILE.")
+    if request.ref and not request.source:
+        raise UsageError("--ref names a commit of --source, so give that too.")
 
 
 def _findings(job: JobView) -> list[Finding]:

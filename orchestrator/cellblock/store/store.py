@@ -12,7 +12,7 @@ import os
 import secrets
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -67,14 +67,15 @@ class Store:
         """Newest first."""
         return sorted(_ids_in(self.root / "jobs"), reverse=True)
 
-    def resolve(self, text: str) -> str:
-        """The job or session whose id is, starts with or ends with `text`."""
-        if ID.fullmatch(text) and self.folder(job_of(text)).is_dir():
+    def resolve(self, text: str, visible: Callable[[str], bool] = lambda job: True) -> str:
+        """The job or session whose id is, starts with or ends with `text`, among `visible` jobs."""
+        if ID.fullmatch(text) and self.folder(job_of(text)).is_dir() and visible(job_of(text)):
             return text
         start, dash, rest = text.partition("-")
         found = [
             id for id in self.job_ids() if start and start in (id[: len(start)], id[-len(start) :])
         ]
+        found = list(filter(visible, found))
         if dash:
             sessions = (id for job in found for id in _ids_in(self.folder(job) / "sessions"))
             found = [id for id in sessions if id.partition("-")[2].startswith(rest)]

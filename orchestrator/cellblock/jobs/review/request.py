@@ -4,20 +4,20 @@ from pathlib import Path
 
 from cellblock.core.changes import Change
 from cellblock.core.errors import UsageError
-from cellblock.core.specs import JobRequest
+from cellblock.core.specs import JobSpec
 from cellblock.forges.registry import find_pull, is_pull_url, settings_for_typed
 from cellblock.jobs.workflow import JobContext, Progress
 from cellblock.sources.access import Access
 from cellblock.sources.change import pack_change
 
+UPLOADED_PATCH = "uploaded.patch"
+
 
 def packed_change(job: JobContext, progress: Progress) -> Change:
     request, hosts = job.spec.request, job.spec.clone_hosts
-    source = _checked_source(request)
-    if request.prompt and not job.spec.model:
-        raise UsageError(
-            "A prompt is for the agent, and there is no model. Give --model, or drop the prompt."
-        )
+    source = check_review(job.spec)
+    # A caller of the API names no file: its patch was uploaded.
+    patch = request.patch and (Path(request.patch) if hosts is None else job.blobs / UPLOADED_PATCH)
     settings, pull = job.settings, None
     if is_pull_url(source):
         if hosts is None:
@@ -33,12 +33,14 @@ def packed_change(job: JobContext, progress: Progress) -> Change:
         progress,
         base=request.base,
         head=request.head,
-        patch=Path(request.patch) if request.patch else None,
+        patch=patch or None,
         pull=pull,
     )
 
 
-def _checked_source(request: JobRequest) -> str:
+def check_review(spec: JobSpec) -> str:
+    """Refuse what is wrong whatever the source holds, and give the source."""
+    request = spec.request
     if not request.source:
         raise UsageError(
             "Say what to review: a pull request's URL, or a repository with --base or --patch."
@@ -52,5 +54,9 @@ def _checked_source(request: JobRequest) -> str:
         raise UsageError(
             f"A pull request has its own base and head. Drop {' and '.join(given)}, "
             "or give the repository in place of the pull request."
+        )
+    if request.prompt and not spec.model:
+        raise UsageError(
+            "A prompt is for the agent, and there is no model. Give --model, or drop the prompt."
         )
     return request.source

@@ -1,0 +1,158 @@
+"""From a caller's submission to a job: settled on the operator's terms, and checked."""
+
+from pathlib import Path
+
+from cellblock.api.bodies import Parcel
+from cellblock.api.service import Caller
+from cellblock.api.uploads import Uploads
+from cellblock.client.backend import SUBMITTING
+from cellblock.client.wire import Submission, Submitted
+from cellblock.core.changes import Inputs
+from cellblock.core.errors import Conflict, NotFound, UsageError
+from cellblock.core.ids import job_of
+from cellblock.core.specs import JobRequest, JobSpec
+from cellblock.core.text import one_line
+from cellblock.core.values import Open, parse
+from cellblock.forges.registry import is_pull_url
+from cellblock.jobs.audit.listing import make_listing
+from cellblock.jobs.intake import new_spec
+from cellblock.jobs.registry import workflow_named
+from cellblock.jobs.review.request import UPLOADED_PATCH, check_review
+from cellblock.jobs.run import check_run
+from cellblock.jobs.workflow import JobContext, Progress
+from cellblock.sources.access import Access
+from cellblock.sources.change import check_options
+from cellblock.sources.patch_files import read_patch
+from cellblock.store.files import read_record, write_record
+
+_RECEIPT = "submission.json"
+_PACKED_CHANGE = {"inputs", "base", "head", "diff"}
+_PARTS: dict[str, list[set[str]]] = {
+    "run": [set(), {"source"}, {"source", "inputs"}],
+    "review": [set(), {"patch"}, {"source", "patch"}, _PACKED_CHANGE],
+    "audit": [set()],
+}
+_FIELDS = {
+    "run": {"source", "ref", "interactive", "follows"},
+    "review": {"source", "ref", "base", "head"},
+    "audit": {"entries", "baseline", "ignore", "allow_failed"},
+}
+"""The fields that only some kinds take."""
+
+
+class _Receipt(Open):
+    """Kept with the job, so that whichever server sees a key again can compare the requests."""
+
+    digest: str
+
+
+def submit(caller: Caller, parcel: Parcel, key: str | None) -> Submitted:
+    service, notes = caller.service, list[str]()
+    receipt = _Receipt(digest=parcel.digest()) if key else None
+
+    def prepare(job: JobContext) -> Inputs | None:
+        if receipt:
+            write_record(job.blobs / _RECEIPT, receipt)
+        return _inputs(job, parcel, notes.append)
+
+    id = service.backend.submitted(caller.owner, key) if key else None
+    is_new = False
+    if id is None:
+        spec = _spec(caller, parcel)
+        id = service.backend.submit_spec(
+            spec, notes.append, key, prepare, service.settings.max_jobs
+        )
+        is_new = id == spec.id
+    if receipt and read_record(service.store.blobs(id) / _RECEIPT, _Receipt) != receipt:
+        raise Conflict(f"That key was used for a different request, job {id}. Use a new key.")
+    told = tuple(service.privacy.text(note) for note in notes if note != SUBMITTING)
+    return Submitted(id=id, is_new=is_new, notes=told)
+
+
+def _spec(caller: Caller, parcel: Parcel) -> JobSpec:
+    asked, terms, settings = parcel.asked, caller.service.terms, caller.service.settings
+    _check_shape(parcel)
+    terms.check_model(asked.model)
+    settled = {
+        "source": asked.source or ("upload" if parcel.files.keys() - {"patch"} else None),
+        "patch": UPLOADED_PATCH if "patch" in parcel.files else None,
+        "follows": asked.follows and _followed(caller, asked.follows),
+        "baseline": _baseline(caller, asked),
+    }
+    request = parse(JobRequest, asked.model_dump() | settled, "The job")
+    spec = new_spec(request, settings, terms.policy(asked))
+    return spec.model_copy(update={"owner": caller.owner, "clone_hosts": terms.clone_hosts})
+
+
+def _check_shape(parcel: Parcel) -> None:
+    asked, parts = parcel.asked, set(parcel.files)
+    given = {name for name, value in asked if value}
+    if stray := sorted(given & set().union(*_FIELDS.values()) - _FIELDS[asked.kind]):
+        raise UsageError(f"A job of kind {asked.kind} takes no {stray[0]}. Drop it, or set `kind`.")
+    if parts not in _PARTS[asked.kind]:
+        raise UsageError(
+            f"A job of kind {asked.kind} cannot use the parts {', '.join(sorted(parts))}. A run "
+            "takes `source`; a review `patch`, with `source` or a URL; an audit only URLs."
+        )
+    if "source" in parts and given & {"ref", "base", "head"}:
+        raise UsageError("An uploaded tar has no commits, so drop ref, base and head.")
+    if asked.follows and (asked.source or parts):
+        raise UsageError("A job that follows another has that one's source, so give none.")
+
+
+def _followed(caller: Caller, text: str) -> str:
+    session = caller.session(text)
+    if not caller.service.store.is_sealed(job_of(session)):
+        raise UsageError(f"The job of {session} has not ended. Send that session a message.")
+    return session
+
+
+def _baseline(caller: Caller, asked: Submission) -> str | None:
+    if not asked.baseline or asked.baseline == "last":
+        return asked.baseline
+    try:
+        return caller.resolve(asked.baseline)
+    except NotFound:
+        name = one_line(asked.baseline, 40)
+        raise NotFound(f"The baseline {name!r} names no job. Give an audit, or `last`.") from None
+
+
+def _inputs(job: JobContext, parcel: Parcel, progress: Progress) -> Inputs | None:
+    """None leaves the fetching to a node. The server itself connects to no other host."""
+    request, parts = job.spec.request, set(parcel.files)
+    uploads = Uploads(job, parcel.files, progress)
+    if request.kind == "review":
+        return _change(job, uploads, parts)
+    if request.kind == "audit":
+        for item in make_listing(request, paths=False).items:
+            _check_source(job, item.source, "Over the API, an audit lists only URLs.")
+    else:
+        check_run(request)
+        if parts:
+            return uploads.source()
+        if request.source is not None:
+            _check_source(job, request.source)
+            return None
+    return workflow_named(job.spec.workflow).prepare(job, progress)
+
+
+def _change(job: JobContext, uploads: Uploads, parts: set[str]) -> Inputs | None:
+    request, source = job.spec.request, check_review(job.spec)
+    if parts == _PACKED_CHANGE:
+        return uploads.change()
+    if "source" in parts:
+        return uploads.patched()
+    _check_source(job, source)
+    if not is_pull_url(source):
+        check_options(request.base, request.head, Path(UPLOADED_PATCH) if parts else None, None)
+    if parts:
+        uploads.keep_patch()
+        read_patch(job.blobs / UPLOADED_PATCH)
+    return None
+
+
+def _check_source(job: JobContext, source: str, remedy: str = "Upload it instead.") -> None:
+    try:
+        Access.of(job.settings, job.spec.policy, job.spec.clone_hosts or ()).check(source)
+    except UsageError as error:
+        raise UsageError(f"{error} {remedy}") from None

@@ -1,0 +1,53 @@
+"""Keeping the server's paths out of what callers are told."""
+
+import re
+import sys
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from cellblock.core.bundled import PACKAGE, bundled
+from cellblock.core.events import JobProgress
+from cellblock.core.settings import Settings
+
+HIDDEN = "[a path on the server]"
+_HOST_WRITTEN = ("error", "reason", "notice")
+_HOLDERS = ("sessions", "repositories", "checks", "mail")
+
+Told = TypeVar("Told", bound=BaseModel)
+
+
+class Privacy:
+    """Rewrites only what the host words. A cell's output and a model's answer stay as they are."""
+
+    def __init__(self, settings: Settings) -> None:
+        folders = [settings.home, settings.store_folder, settings.policy_folder, PACKAGE]
+        folders += [*settings.skill_folders, bundled("skills"), *filter(None, [settings.tools])]
+        folders += [Path(sys.prefix, "lib")]
+        roots = {str(path) for folder in folders for path in (folder, folder.resolve())}
+        known = "|".join(map(re.escape, sorted(roots, key=len, reverse=True)))
+        # A node on another machine may have the store elsewhere.
+        stored = r"(?:/[^\s/]+)+?/jobs/[0-9a-f]{18}"
+        self._paths = re.compile(
+            rf"(?<![^\s'\"(=`])(?:{known}|{stored})(?![\w-])(?:/[^\s'\"`]*[^\s'\"`.,:;)])?"
+        )
+
+    def text(self, text: str) -> str:
+        return self._paths.sub(HIDDEN, text)
+
+    def value(self, value: Told) -> Told:
+        """A result or an event, as a caller may see it."""
+        fields = vars(value)
+        worded = ("text",) if isinstance(value, JobProgress) else _HOST_WRITTEN
+        update: dict[str, object] = {n: self.text(fields[n]) for n in worded if fields.get(n)}
+        for name in _HOLDERS:
+            if isinstance(held := fields.get(name), tuple):
+                update[name] = tuple(map(self.value, held))
+            elif held:
+                update[name] = self.value(held)
+        if "dir" in fields:
+            update["dir"] = None
+        if "notes" in fields:
+            update["notes"] = tuple(map(self.text, fields["notes"]))
+        return value.model_copy(update=update) if update else value

@@ -1,0 +1,103 @@
+"""From a request to what the HTTP API takes. What only this machine can read is packed here."""
+
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO
+
+from cellblock.client.backend import Progress
+from cellblock.client.wire import Offer, Submission
+from cellblock.core.changes import Inputs
+from cellblock.core.errors import TooLarge, UsageError
+from cellblock.core.policy_files import overridden
+from cellblock.core.settings import Settings
+from cellblock.core.specs import JobRequest
+from cellblock.core.values import MIB, parse
+from cellblock.forges.registry import is_pull_url
+from cellblock.jobs.intake import new_spec
+from cellblock.jobs.registry import workflow_named
+from cellblock.jobs.workflow import JobContext
+from cellblock.sources.access import is_remote, shown
+from cellblock.store.store import Store
+
+Files = dict[str, IO[bytes]]
+_HTTP = re.compile(r"https?://", re.IGNORECASE)
+
+
+@contextmanager
+def packed(
+    request: JobRequest, settings: Settings, offer: Callable[[], Offer], progress: Progress
+) -> Iterator[tuple[Submission, Files]]:
+    request = request.model_copy(update={"model": request.model or settings.model})
+    source = request.source or ""
+    if request.kind == "audit":
+        request = _with_whole_entries(request)
+    elif request.kind == "review" and is_pull_url(source) and not _HTTP.match(source):
+        source = f"https://{source.strip()}"
+        request = request.model_copy(update={"source": source})
+    if not source or request.follows or (_HTTP.match(source) and not request.patch):
+        yield _submission(request), {}
+        return
+    with tempfile.TemporaryDirectory(prefix="cellblock-") as folder, ExitStack() as stack:
+        terms = offer()
+        inputs = _prepare(request, settings, terms, Path(folder), progress)
+        paths = _parts(inputs, Path(folder))
+        size = sum(path.stat().st_size for path in paths.values())
+        if size > terms.max_upload:
+            raise TooLarge(
+                f"{shown(source)} packs to {size / MIB:.1f} MiB, and the server takes "
+                f"{terms.max_upload / MIB:g}. Give a URL for it to clone."
+            )
+        progress(f"Uploading {size / MIB:.1f} MiB")
+        name = inputs.source.origin if inputs.source else None
+        asked = _submission(request, source=name, ref=None, base=None, head=None)
+        yield asked, {part: stack.enter_context(path.open("rb")) for part, path in paths.items()}
+
+
+def _submission(request: JobRequest, **changed: str | None) -> Submission:
+    fields = request.model_dump(exclude={"patch"}, exclude_defaults=True)
+    return parse(Submission, fields | changed, "The job")
+
+
+def _with_whole_entries(request: JobRequest) -> JobRequest:
+    from cellblock.sources.lists import entry_of
+
+    entries = tuple(entry_of(entry.source, entry.ref, (Path.cwd(),)) for entry in request.entries)
+    for entry in entries:
+        if not is_remote(entry.source):
+            raise UsageError(
+                f"{shown(entry.source)} is a path, and over the API an audit lists only URLs. "
+                "List its URL, or unset CELLBLOCK_URL to audit it on this machine."
+            )
+    return request.model_copy(update={"entries": entries})
+
+
+def _prepare(
+    request: JobRequest, settings: Settings, offer: Offer, folder: Path, progress: Progress
+) -> Inputs:
+    """On the server's terms, so that a source too large for them is not packed in full."""
+    policy = offer.policies.get(request.policy or offer.default_policy)
+    if policy is None:
+        raise UsageError(
+            f"The server offers no policy {request.policy!r}, and takes no policy file. "
+            f"Pick one of: {', '.join(offer.policies)}."
+        )
+    theirs = settings.model_copy(
+        update={"model": offer.default_model, "max_source": offer.max_source}
+    )
+    spec = new_spec(request, theirs, overridden(policy, request.overrides))
+    return workflow_named(spec.workflow).prepare(
+        JobContext(spec, folder, theirs, Store(folder)), progress
+    )
+
+
+def _parts(inputs: Inputs, folder: Path) -> dict[str, Path]:
+    (folder / "inputs.json").write_text(inputs.model_dump_json(), encoding="utf-8")
+    blobs = {"inputs": "inputs.json"}
+    if change := inputs.change:
+        blobs |= {"base": change.base.blob, "head": change.head.blob, "diff": change.diff_blob}
+    elif inputs.source:
+        blobs["source"] = inputs.source.blob
+    return {part: folder / blob for part, blob in blobs.items()}
