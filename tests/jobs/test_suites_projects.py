@@ -20,7 +20,8 @@ NATIVE = {
     "src/deep/_fast.c": EXTENSION,
     "setup.py": """
         from setuptools import Extension, setup
-        setup(ext_modules=[Extension("deep._fast", ["src/deep/_fast.c"])])
+        fast = Extension("deep._fast", ["src/deep/_fast.c"])
+        setup(name="deep", package_dir={"": "src"}, ext_modules=[fast])
     """,
     "tests/test_fast.py": "from deep._fast import *\ndef test_answer(): assert answer() == 42\n",
 }

@@ -111,7 +111,7 @@ def test_an_outage_on_both_sides_hides_no_regression():
     base = PASSING.model_copy(update={"setup": Setup(**OUTAGE)})
     outcome = verdict(base, failing(setup=Setup(**OUTAGE)))
     assert (len(outcome.findings), outcome.incomplete) == (1, None)
-    assert outcome.notes == ("On both sides, dependencies are missing: the mirror is down.",)
+    assert outcome.notes == ("On both sides, the preparation fell short: the mirror is down.",)
 
 
 @pytest.mark.parametrize(
@@ -129,6 +129,15 @@ def test_changed_c_code_that_was_not_compiled_does_not_pass_for_tested():
         "fast.c changed and was not compiled"
         in verdict(PASSING, PASSING, paths=("fast.c",)).incomplete
     )
+
+
+def test_a_head_whose_tests_have_vanished_has_not_been_gone_through():
+    assert "none of them were found at the head" in verdict(PASSING, Run()).incomplete
+
+
+def test_tests_in_another_language_that_did_not_run_are_noted():
+    (note,) = verdict(PASSING, PASSING, paths=("web/app.js", "web/app.test.js")).notes
+    assert note.startswith("Only pytest ran, and not web/app.test.js")
 
 
 def test_a_command_that_fails_on_both_sides_shows_nothing():

@@ -82,7 +82,8 @@ def _build(recipe: Recipe, setup: Setup, mirror: bool, deadline: float) -> None:
     except OSError as error:
         setup.fatal = f"the preparation failed ({line(str(error))}); raise sandbox.memory"
     shutil.rmtree(venv.UV_SETTINGS["UV_CACHE_DIR"], ignore_errors=True)
-    setup.shortfall = setup.shortfall and line(setup.shortfall, 600)
+    texts = (setup.fatal, setup.shortfall, setup.remark)
+    setup.fatal, setup.shortfall, setup.remark = (text and line(text, 700) for text in texts)
     save(setup, STATE)
 
 

@@ -16,6 +16,8 @@ _BACKENDS = (
     *("packaging", "pathspec", "pluggy", "tomlkit", "trove_classifiers"),
 )
 _SCRATCH = Path("/tmp/install")
+_Attempt = tuple[bool, processes.Ended]
+"""Whether it kept to the lock, and how it ended."""
 
 
 def install_offline(recipe: Recipe, setup: Setup, deadline: float) -> None:
@@ -50,7 +52,8 @@ class Installer:
             if not self._lock.pins and recipe.third_party:
                 setup.remark = f"{recipe.lock} gave no versions, so the newest were installed"
         ways = recipe.ways or (Needs(requirements=tuple(self._lock.wanted)),)
-        if self._editable and next(self._attempts(ways[0]))[1].ok:
+        tried = next(self._attempts(ways[0])) if self._editable else None
+        if tried and tried[1].ok:
             setup.built = True
             return
         # Build it alone, to tell a fault of its own from one of its dependencies.
@@ -59,7 +62,7 @@ class Installer:
         refusals = self._index.refusals
         refused = bool(refusals)
         if recipe.third_party or self._editable or self._lock.pins:
-            self._dependencies(ways)
+            self._dependencies(ways, tried if self._editable else None)
         if build and not build.ok and not refused:
             setup.broken = _build_failure(build, recipe) if build.status is not None else None
             setup.shortfall = f"the project could not be built ({_why(build)})"
@@ -69,11 +72,11 @@ class Installer:
             if build and setup.shortfall and line(refusals[0]) not in setup.shortfall:
                 setup.shortfall += f": {line(refusals[0])}"
 
-    def _dependencies(self, ways: Sequence[Needs]) -> None:
+    def _dependencies(self, ways: Sequence[Needs], tried: _Attempt | None) -> None:
         recipe, setup = self._recipe, self._setup
         first = ""
         for way in ways:
-            for pinned, ended in self._attempts(way):
+            for pinned, ended in self._attempts(way, tried if way is ways[0] else None):
                 if ended.ok:
                     if way is not ways[0]:
                         setup.shortfall = f"{way.label} stood in for {ways[0].label} ({first})"
@@ -87,17 +90,30 @@ class Installer:
         self._salvage(ways[0])
         setup.shortfall = f"not all of {ways[0].label or 'them'} could be installed ({first})"
 
-    def _attempts(self, way: Needs) -> Iterator[tuple[bool, processes.Ended]]:
-        """Whether the lock was kept to, and how each try ended."""
-        together = [*self._project(way.extras), *self._listed(way)]
-        if self._lock.pins:
-            pins = _file("pins.txt", self._lock.pins)
-            yield True, self._run([*together, "--constraints", pins])
-        yield False, self._run(together)
+    def _attempts(self, way: Needs, tried: _Attempt | None = None) -> Iterator[_Attempt]:
+        """`tried` is the first of them, where that has been made already."""
+        recipe, styles = self._recipe, [self._together]
         if self._editable:
-            # A test dependency may need a newer release of this very project than it seems to be.
-            own = self._run(["--no-sources", *self._project(())])
-            yield False, self._run([*self._listed(way), *self._not_itself()]) if own.ok else own
+            # With no version to go by, pluggy would be resolved with a pytest of ten years ago.
+            unversioned = recipe.name in venv.PYTEST and not (recipe.version or recipe.tag)
+            styles = [self._apart] if unversioned else [self._together, self._apart]
+        for pins in self._pins():
+            for style in styles:
+                yield tried or (bool(pins), style(way, pins))
+                tried = None
+
+    def _together(self, way: Needs, pins: list[str]) -> processes.Ended:
+        return self._run([*self._project(way.extras), *self._listed(way), *pins])
+
+    def _apart(self, way: Needs, pins: list[str]) -> processes.Ended:
+        """A test dependency may need a newer release of this very project than it seems to be."""
+        own = self._run(["--no-sources", *self._project(()), *pins])
+        return self._run([*self._listed(way), *self._not_itself(), *pins]) if own.ok else own
+
+    def _pins(self) -> list[list[str]]:
+        """The arguments that keep to the lock, if there is one, and then none."""
+        pins = self._lock.pins
+        return [["--constraints", _file("pins.txt", pins)], []] if pins else [[]]
 
     def _salvage(self, way: Needs) -> None:
         """Most tests need few of the dependencies, so get each one that can be had."""
@@ -110,9 +126,9 @@ class Installer:
                 lines += re.findall(r"^[A-Za-z0-9][^#\\\n]*", text, re.MULTILINE)
         for requirement in lines[:200]:
             one = ["--requirements", _file("one.txt", [requirement]), *self._not_itself()]
-            pins = ["--constraints", _file("pins.txt", self._lock.pins)] if self._lock.pins else []
-            if not self._run([*one, *pins]).ok and pins:
-                self._run(one)
+            for pins in self._pins():
+                if self._run([*one, *pins]).ok:
+                    break
 
     def _project(self, extras: Sequence[str]) -> list[str]:
         runtime = self._recipe.runtime

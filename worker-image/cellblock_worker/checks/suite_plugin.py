@@ -80,7 +80,7 @@ pytest_ignore_collect = _ignore_since_7 if hasattr(pytest, "version_tuple") else
 
 
 def pytest_collectstart(collector: Any) -> None:
-    if isinstance(collector, pytest.File):
+    if collector.nodeid not in ("", ".") and "::" not in collector.nodeid:
         _tell("loading", test=_name(collector.nodeid), path=_path(collector.nodeid))
 
 

@@ -9,7 +9,7 @@ from cellblock.core.text import one_line
 from cellblock.jobs.suites import regressions
 from cellblock.jobs.suites.anchors import Anchors
 from cellblock.jobs.suites.expectations import Overlay
-from cellblock.jobs.suites.project import NATIVE, Project
+from cellblock.jobs.suites.project import FOREIGN_TEST, NATIVE, Project
 from cellblock.jobs.suites.records import Run, Setup
 
 _NO_TESTS = "no tests were found"
@@ -107,7 +107,7 @@ def _unequal(base: Run | None, head: Run) -> bool:
 
 def _check(name: str, side: Side, run: Run) -> Check:
     nothing, part = _why_nothing_ran(run), _why_partial(run)
-    empty = not (run.passed or run.failed or run.skipped or run.flaky or run.stopped)
+    empty = _is_empty(run)
     return Check(
         name=name,
         side=side,
@@ -117,6 +117,10 @@ def _check(name: str, side: Side, run: Run) -> Check:
         skipped=len(run.skipped),
         reason=nothing or part or (_NO_TESTS if empty else None),
     )
+
+
+def _is_empty(run: Run) -> bool:
+    return not (run.passed or run.failed or run.skipped or run.flaky or run.stopped)
 
 
 def _why_nothing_ran(run: Run) -> str | None:
@@ -141,7 +145,7 @@ def _why_partial(run: Run) -> str | None:
 
 def _remedy(run: Run) -> str:
     if run.setup.shortfall:
-        return f"dependencies are missing, since {run.setup.shortfall}"
+        return f"the preparation fell short, since {run.setup.shortfall}"
     return "if the code is not at fault, supply what the tests need with tests.setup or tests.env"
 
 
@@ -157,6 +161,8 @@ def _gaps(evidence: Evidence, withheld: list[str]) -> Iterator[str]:
             yield f"The {name} could not run: {why}."
         if run.stopped:
             yield f"The {name} did not finish: {run.stopped}."
+    if base and base.passed and _is_empty(head) and evidence.restored is None:
+        yield "The base has tests, and none of them were found at the head; see `cellblock logs`."
     if withheld:
         why = head.setup.shortfall or (base and base.setup.shortfall) or "the mirror failed"
         yield (
@@ -189,6 +195,8 @@ def _notes(evidence: Evidence, runs: list[Run]) -> Iterator[str]:
     for remark in (*before, *after):
         where = "At the base" if remark in before else "At the head"
         yield f"{'On both sides' if remark in before and remark in after else where}, {remark}."
+    if evidence.projects["head"].suite == "pytest" and (others := _foreign_tests(evidence)):
+        yield f"Only pytest ran, and not {_names(others, 3)}; tests.command can run both."
     if flaky := list(dict.fromkeys(test for run in runs for test in run.flaky)):
         yield f"Flaky or order-dependent, so not reported (failed, then passed): {_names(flaky)}."
     baseline = regressions.Baseline(base, head)
@@ -201,8 +209,15 @@ def _notes(evidence: Evidence, runs: list[Run]) -> Iterator[str]:
         yield f"Passed at the base, and no longer among the head's tests: {_names(gone)}."
 
 
+def _foreign_tests(evidence: Evidence) -> list[str]:
+    """Tests in another language, where the change is to files of that language."""
+    kinds = {file.path.rpartition(".")[2] for file in evidence.change.files}
+    alike = (path for path in evidence.paths if path.rpartition(".")[2] in kinds)
+    return sorted(filter(FOREIGN_TEST.search, alike))
+
+
 def _remarks(setup: Setup) -> list[str]:
-    missing = setup.shortfall and f"dependencies are missing: {setup.shortfall}"
+    missing = setup.shortfall and f"the preparation fell short: {setup.shortfall}"
     return [remark for remark in (missing, setup.remark) if remark]
 
 

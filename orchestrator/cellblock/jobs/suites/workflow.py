@@ -4,10 +4,11 @@ import json
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from cellblock.core.changes import Change, Source
-from cellblock.core.policy import Policy
+from cellblock.core.policy import Policy, Tests
 from cellblock.core.results import LIVE, Side
 from cellblock.core.specs import Export, Input, SessionSpec
 from cellblock.jobs.suites.anchors import touched_lines
@@ -85,7 +86,7 @@ def environment(job: JobView, side: Side) -> Environment:
     source = _source(change, side) if change else job.inputs.source
     if source is None:
         return Environment((), ())
-    project = survey(read_tree(job.blobs / source.blob), policy.tests, source.version)
+    project = _project(policy, source, job.blobs)
     session, blob = job.root(f"prepare-{side}"), job.blobs / f"prepared-{side}.tar"
     inputs: tuple[Input, ...] = ()
     shortfall = _ungranted(project, policy)
@@ -134,11 +135,16 @@ def _source(change: Change, side: Side) -> Source:
 
 
 def _projects(policy: Policy, change: Change, blobs: Path) -> dict[Side, Project]:
-    sources = {side: _source(change, side) for side in SIDES}
-    return {
-        side: survey(read_tree(blobs / source.blob), policy.tests, source.version)
-        for side, source in sources.items()
-    }
+    return {side: _project(policy, _source(change, side), blobs) for side in SIDES}
+
+
+def _project(policy: Policy, source: Source, blobs: Path) -> Project:
+    return _surveyed(blobs / source.blob, policy.tests.model_dump_json(), source.version)
+
+
+@lru_cache(maxsize=64)
+def _surveyed(tar: Path, tests: str, version: str | None) -> Project:
+    return survey(read_tree(tar), Tests.model_validate_json(tests), version)
 
 
 def _overlay(change: Change, blobs: Path) -> Overlay:
