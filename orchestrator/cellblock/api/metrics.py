@@ -88,7 +88,7 @@ def _counters(counts: Mapping[str, float]) -> Iterator[Metric]:
     yield SummaryMetricFamily(
         "cellblock_queue_wait_seconds",
         "How long sessions queued before they were admitted.",
-        counts.get("admissions", 0),
+        int(counts.get("admissions", 0)),
         counts.get("queue_seconds", 0),
     )
     tokens = CounterMetricFamily("cellblock_tokens", "Tokens used.", labels=["direction"])

@@ -44,7 +44,8 @@ class HttpBackend:
         with packed(request, self._settings, self.offer, progress) as (asked, files):
             job = asked.model_dump(mode="json", exclude_defaults=True)
             form = {"data": {"job": asked.model_dump_json(exclude_defaults=True)}, "files": files}
-            progress(SUBMITTING)
+            if not files:
+                progress(SUBMITTING)
             body = form if files else {"json": job}
             submitted = self._api.call(Submitted, "POST", "/jobs", headers=headers, **body)
         for note in submitted.notes:

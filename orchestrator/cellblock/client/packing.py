@@ -4,10 +4,11 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from io import BytesIO
 from pathlib import Path
 from typing import IO
 
-from cellblock.client.backend import Progress
+from cellblock.client.backend import SUBMITTING, Progress
 from cellblock.client.wire import Offer, Submission
 from cellblock.core.changes import Inputs
 from cellblock.core.errors import TooLarge, UsageError
@@ -50,10 +51,24 @@ def packed(
                 f"{shown(source)} packs to {size / MIB:.1f} MiB, and the server takes "
                 f"{terms.max_upload / MIB:g}. Give a URL for it to clone."
             )
-        progress(f"Uploading {size / MIB:.1f} MiB")
+        progress(f"Uploading {max(size / MIB, 0.1):.1f} MiB")
         name = inputs.source.origin if inputs.source else None
         asked = _submission(request, source=name, ref=None, base=None, head=None)
-        yield asked, {part: stack.enter_context(path.open("rb")) for part, path in paths.items()}
+        files: Files = {part: stack.enter_context(path.open("rb")) for part, path in paths.items()}
+        yield asked, files | {"inputs": _LastPart(inputs.model_dump_json().encode(), progress)}
+
+
+class _LastPart(BytesIO):
+    """Until this is sent no job can exist, so a long upload may be interrupted."""
+
+    def __init__(self, data: bytes, progress: Progress) -> None:
+        super().__init__(data)
+        self._progress = progress
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if not self.tell():
+            self._progress(SUBMITTING)
+        return super().read(size)
 
 
 def _submission(request: JobRequest, **changed: str | None) -> Submission:
@@ -94,10 +109,9 @@ def _prepare(
 
 
 def _parts(inputs: Inputs, folder: Path) -> dict[str, Path]:
-    (folder / "inputs.json").write_text(inputs.model_dump_json(), encoding="utf-8")
-    blobs = {"inputs": "inputs.json"}
+    blobs = {}
     if change := inputs.change:
-        blobs |= {"base": change.base.blob, "head": change.head.blob, "diff": change.diff_blob}
+        blobs = {"base": change.base.blob, "head": change.head.blob, "diff": change.diff_blob}
     elif inputs.source:
         blobs["source"] = inputs.source.blob
     return {part: folder / blob for part, blob in blobs.items()}

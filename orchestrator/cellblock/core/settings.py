@@ -121,9 +121,10 @@ class Settings(BaseSettings):
         return [self.home / "skills", *listed]
 
 
-def load_settings() -> Settings:
+def load_settings(**given: Any) -> Settings:
+    """What is `given` wins over the environment."""
     try:
-        return Settings()
+        return Settings(**given)
     except ValidationError as error:
         problem = error.errors()[0]
         raise UsageError(f"CELLBLOCK_{str(problem['loc'][0]).upper()}: {problem['msg']}.") from None
