@@ -28,7 +28,8 @@ def test_300_steps_in_a_small_window_keep_variables_and_children(fleet, protocol
                 return cell("await rlm.spawn('child', name='kid'); await rlm.collect()")
             case 300:
                 return cell(
-                    "await agent_message.send(first, 'child', 'kid')\nprint((await rlm.collect())[0].answer)"
+                    "await agent_message.send(first, 'child', 'kid')\n"
+                    "print((await rlm.collect())[0].answer)"
                 )
             case 301:
                 return talk.last
@@ -46,9 +47,7 @@ def test_300_steps_in_a_small_window_keep_variables_and_children(fleet, protocol
     assert not fleet.provider.rejected(model)
     assert len(fleet.events(result.id, "model_replied")) == 303
     assert result.usage.tokens == fleet.provider.usage(model).tokens
-    talks = [
-        talk for talk in fleet.provider.calls(model) if talk.has_tool and talk.task == "Count."
-    ]
+    talks = [talk for talk in fleet.provider.calls(model) if talk.has_tool and talk.task != "child"]
     breaks = sum(b.messages[: len(a.messages)] != a.messages for a, b in itertools.pairwise(talks))
     assert breaks == len(compactions)
 
@@ -99,10 +98,22 @@ open('edit.txt', 'w').write('edited'); open('/artifacts/a', 'w').write('kept')
 
 
 def test_an_unchanged_large_variable_is_stored_once_over_100_cells(fleet):
-    cells = ["import os; big = os.urandom(10 * 2**20)", *(f"n{n} = {n}" for n in range(100))]
-    result = fleet.run(script="\n# %%\n".join(cells))
+    def behaviour(talk):
+        if talk.step == 0:
+            return cell("import os; big = os.urandom(10 * 2**20)")
+        return cell(*(f"n{n} = {talk.step}" for n in range(50)))
+
+    # A chat takes a snapshot whenever it waits, so there is one after each fifty cells.
+    model = fleet.provider.model(lambda talk: "Done." if talk.step % 2 else behaviour(talk))
+    job, seen = fleet.submit(prompt="Go.", model=model, interactive=True), 0
+    for text in ("More.", "More.", None):
+        seen = fleet.until(
+            job, lambda e, seen=seen: e.type == "session_waiting" and e.seq > seen
+        ).seq
+        fleet.backend.send(job, text) if text else fleet.backend.cancel(job)
+    result = fleet.wait(job)
     saves = fleet.events(result.id, "snapshot_saved")
-    assert len(saves) > 1
+    assert len(saves) >= 3
     assert sum("big" in save.written for save in saves) == 1
     stored = sum(p.stat().st_size for p in Path(result.sessions[0].dir).rglob("*") if p.is_file())
     assert 10 * 2**20 < stored < 11 * 2**20

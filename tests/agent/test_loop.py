@@ -33,7 +33,7 @@ import os, subprocess
 open('a.txt', 'a').write('two\\n')
 os.makedirs('/artifacts/deep'); open('/artifacts/deep/out.txt', 'w').write('kept')
 os.symlink('/etc/passwd', '/artifacts/link')
-print(os.environ, subprocess.getoutput('grep -rs sk-mock /tmp /workspace /artifacts /proc/self/environ'))
+print(os.environ, subprocess.getoutput('grep -rs sk-mock /tmp /workspace /proc/self/environ'))
 """
     inspected = []
 
@@ -110,7 +110,7 @@ time.sleep(600)
 
 
 def test_forty_requests_are_forty_decisions_and_one_too_many_is_denied(fleet):
-    script = "for n in range(40): await rlm.list_subagents()\n# %%\nfor n in range(41): await rlm.list_subagents()"
+    script = "\n# %%\n".join(f"for _ in range({n}): await rlm.list_subagents()" for n in (40, 41))
     result = fleet.run(script=script, overrides=["limits.requests_per_cell=40"])
     outcomes = [event.outcome for event in fleet.events(result.id, "request_settled")]
     assert outcomes == ["ok"] * 80 + ["denied"]

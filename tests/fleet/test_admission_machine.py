@@ -158,7 +158,7 @@ class Admission(RuleBasedStateMachine):
                 self.running.append(lease)
             self.caps_hold_and_counts_add_up()
         assert self.bare.fleet.live_jobs() == []
-        left = [key for key in self.bare.redis.keys() if not key.startswith(LASTING_KEYS)]
+        left = [key for key in self.bare.redis.keys("*") if not key.startswith(LASTING_KEYS)]
         assert all(self.bare.redis.ttl(key) != -1 for key in left), left
         for node in self.bare.nodes.values():
             assert all(owner.startswith("doomed") for owner in node.journal().values())

@@ -23,7 +23,10 @@ class TestFleet:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(OWN)}
         own = {"CELLBLOCK_HOME": home, **variables}
         self.env = inherited | provider.env | {name: str(value) for name, value in own.items()}
-        with self.environment():
+        self.connect()
+
+    def connect(self):
+        with mock.patch.dict(os.environ, self.env, clear=True):
             self.settings = load_settings()
             self.backend = DirectBackend(self.settings)
         self.store = self.backend.store

@@ -73,8 +73,7 @@ class Kernel:
         loss = state.loss or (session.spec.follows and "This is a new sandbox, for a new job.")
         told = [loss] if loss else []
         if not state.kernel.workspace_ready and not session.spec.internal:
-            if session.spec.setup or session.spec.inputs:
-                sandbox.track_workspace()
+            sandbox.track_workspace()
             told += [self.workplace.restore_patch(sandbox)] if loss else []
         if loss and not session.spec.internal:
             told.append(self.checkpoints.restore(sandbox))

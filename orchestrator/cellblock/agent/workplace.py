@@ -100,7 +100,7 @@ class Workplace:
         session.sandbox, warm = sandbox, _ = take(session.lease, spec.policy.sandbox, self._check)
         sandbox.attach(session.lease.epoch, 0)
         if self.source_tar:
-            sandbox.put_workspace(self.source_tar, track=not spec.internal)
+            sandbox.put_workspace(self.source_tar, track=False)
         for input in spec.inputs:
             self._put(sandbox, input)
         if self.skills:

@@ -2,12 +2,19 @@
 
 from typing import Annotated, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from cellblock.core.values import GIB, MIB, Frozen, Size
 
-Count = Annotated[int, Field(ge=1)]
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+def _not_a_flag(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("it takes a number")
+    return value
+
+
+Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_flag)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_a_flag)]
 Rate = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Room = Annotated[Size, Field(ge=MIB)]
 
