@@ -133,7 +133,7 @@ def _say_ending(result: JobResult) -> None:
 
 def say_artifacts(backend: Backend, result: JobResult) -> None:
     for session in result.sessions:
-        if session.name.startswith("proof") and not session.depth:
+        if session.name.startswith("proof-") and not session.depth:
             continue
         names = [artifact.name for artifact in backend.artifacts(session.id)]
         others = [name for name in names if name != PATCH]
