@@ -182,18 +182,20 @@ def test_a_taken_name_is_refused_and_its_sandbox_left_alone(box):
 def test_a_sandbox_that_nobody_speaks_to_ends_itself_but_not_while_paused(monkeypatch):
     with open_sandbox() as box:
         name = box.sandbox.name
-        monkeypatch.setattr(wire, "PATIENCE", 2)
+        monkeypatch.setattr(wire, "PATIENCE", 6)
         box.sandbox.attach(1, 0)
         box.sandbox.drain()
         box.sandbox.pause()
-        time.sleep(2.1)
-        box.sandbox.attach(2, 0)
+        time.sleep(6.1)
         assert engine().inventory()[name].running
-        box.sandbox.detach()
+        box.sandbox.attach(2, 0)
+        monkeypatch.setattr(wire, "PATIENCE", 0.2)
+        box.sandbox.attach(2, 0)
         assert engine().client.api.wait(name, timeout=60)["StatusCode"] == 0
         assert not engine().inventory()[name].running
         with pytest.raises(SandboxLost):
             engine().adopt(name)
+        box.sandbox.detach()
         with pytest.raises(SandboxLost):
             box.sandbox.attach(3, 0)
     assert name not in engine().inventory()

@@ -195,8 +195,14 @@ def test_an_interrupt_spares_the_processes_of_earlier_cells(box):
 
 def test_a_cell_that_cannot_be_interrupted_costs_the_kernel(box):
     box.ok("kept = 7")
-    code = "import signal; signal.pthread_sigmask(0, signal.valid_signals()); sum(range(10**12))"
-    result = box.run(code, seconds=0.5)
+    cell = box.start("""
+import signal
+from cellblock_worker.jupyter import INTERRUPT
+signal.signal(INTERRUPT, signal.SIG_IGN)
+await compact.run()
+""")
+    box.sandbox.ack(box.next().seq)
+    result = box.finish(cell, seconds=0)
     assert (result.status, result.restarted) == ("timeout", True)
     assert "NameError" in box.run("kept").traceback
 
@@ -245,7 +251,7 @@ def test_output_before_a_crash_is_kept(box):
     ],
 )
 def test_forking_without_end_is_survived(box, code):
-    result = box.run(code, seconds=2)
+    result = box.run(code, seconds=3 if "bash" in code or RUNTIME else 60)
     assert "limit on processes" in said(result) or (RUNTIME and result.status == "timeout")
 
 
@@ -264,8 +270,8 @@ def test_broken_standard_streams_are_mended(box):
 
 
 def test_a_kernel_that_dies_between_cells_is_announced(box):
-    box.ok("!mkfifo /tmp/die; (read x < /tmp/die; kill -SEGV $PPID) &")
-    box.sandbox.files.transfers.run("kill the kernel", "echo > /tmp/die; sleep 0.1")
+    kernel = box.ok("import os; os.getpid()")
+    box.sandbox.files.transfers.run("kill the kernel", 'kill -SEGV "$1"', [kernel])
     event = box.next()
     box.sandbox.ack(event.seq)
     assert "SIGSEGV" in event.reason
@@ -281,5 +287,5 @@ def test_the_workspace_is_importable_but_stands_in_for_nothing(box):
 
 @pytest.mark.skipif(bool(RUNTIME), reason="gVisor does not hide the bridge; doctor says so")
 def test_a_cell_cannot_reach_the_bridge(box):
-    code = "import os, signal\nfor s in (2, 15, 19, 9): os.kill(1, s)\n"
-    assert "PermissionError" in box.run(code + "open('/proc/1/fd/3')").traceback
+    code = "import os\nfor number in (2, 15, 19, 9): os.kill(1, number)\nopen('/proc/1/fd/3')"
+    assert "PermissionError" in box.run(code).traceback

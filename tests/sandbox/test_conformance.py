@@ -113,7 +113,8 @@ def test_every_frame_and_call_is_exercised(box, tmp_path, monkeypatch):
     )
     sandbox.reply(box.next().id, "ok", None)
     assert box.finish(cell, seconds=0).status == "timeout"
-    box.ok("import signal; signal.setitimer(0, 1);")
+    kernel = box.ok("import os; os.getpid()")
+    sandbox.files.transfers.run("kill the kernel", 'kill -ALRM "$1"', [kernel])
     assert "SIGALRM" in box.next().reason
 
     sent = [bridge.decode(line.strip(b"\n")) for line in sent]

@@ -24,7 +24,7 @@ def shared():
 
 @pytest.fixture
 def box(shared):
-    shared.ok("!chmod -R u+rwx /artifacts; find /workspace /artifacts -mindepth 1 -delete")
+    shared.ok("!chmod -R u+rwx /artifacts .; find /workspace /artifacts -mindepth 1 -delete")
     return shared
 
 
@@ -173,6 +173,7 @@ mkdir -p new/deep && printf 'no newline' > new/deep/'*' && touch new/empty ':(to
 NOISE = """%%bash
 mkdir -p build src/__pycache__ .pytest_cache a.egg-info new/deep env
 touch build/x src/__pycache__/x.pyc .pytest_cache/x a.egg-info/x new/deep/x.log env/pyvenv.cfg
+mkdir -m 0 closed && touch unreadable && chmod 0 unreadable
 """
 
 

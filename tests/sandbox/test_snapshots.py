@@ -6,7 +6,6 @@ import pytest
 
 from cellblock.core.errors import SandboxError
 from cellblock.core.values import MIB
-from cellblock.sandbox import snapshots as module
 from cellblock.sandbox.snapshots import Snapshots
 from tests.support.sandboxes import open_sandbox
 
@@ -102,10 +101,7 @@ def test_an_unchanged_variable_is_moved_and_stored_once(box, snapshots, tmp_path
     assert sum(path.stat().st_size for path in (tmp_path / "snapshot").iterdir()) < MIB
 
 
-def test_a_variable_that_hangs_crashes_or_is_too_large_costs_only_itself(
-    box, snapshots, monkeypatch
-):
-    monkeypatch.setattr(module, "SAVE_SECONDS", 6)
+def test_a_variable_that_hangs_crashes_or_is_too_large_costs_only_itself(box, snapshots):
     box.ok("""
 import os
 class Hangs:

@@ -8,6 +8,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from typing import NoReturn, get_args
 
 from cellblock.core.errors import ProtocolViolation, SandboxError, SandboxLost
@@ -118,7 +119,7 @@ class Wire:
     def _write(self, seq: int, packed: bytes) -> None:
         with self._writing:
             if self._failure:
-                raise self._failure
+                raise copy(self._failure)
             self._told, self.spoke_at = self.acked, time.monotonic()
             try:
                 data = frames.encode(self._epoch, seq, self._told, packed)
@@ -167,7 +168,7 @@ class Wire:
                 if done():
                     return True
                 if self._failure:
-                    raise self._failure
+                    raise copy(self._failure)
                 left = deadline - time.monotonic()
                 if left <= 0 and looked:
                     return False
@@ -279,7 +280,7 @@ class Wire:
 
     def fail(self, error: SandboxError) -> NoReturn:
         self.close(error)
-        raise self._failure or error
+        raise copy(self._failure or error)
 
     def close(self, why: SandboxError | None = None) -> None:
         """At once, on any failure: an attachment that nobody reads can hang the engine's calls."""

@@ -29,12 +29,12 @@ class Cell:
     message_id: str = ""
     elders: set[int] = field(default_factory=set)
     """The processes that were there before it."""
+    began_at: float = 0
     why: str | None = None
     """Set once it is being interrupted."""
     interrupted_at: float = 0
     signals: int = 0
     reply: Message | None = None
-    idle: bool = False
     notices: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -43,6 +43,7 @@ class Cell:
         self._cpu_before = 0.0
 
     def begin(self) -> None:
+        self.began_at = time.monotonic()
         self.elders = processes.pids()
         if self.cpu_seconds is not None:
             self._cpu_before = processes.cpu_seconds()
@@ -58,9 +59,7 @@ class Cell:
 
     def take(self, kind: str, content: Message) -> None:
         """A message from the kernel that has this cell as its parent."""
-        if kind == "status":
-            self.idle = content["execution_state"] == "idle"
-        elif kind == "execute_reply":
+        if kind == "execute_reply":
             self.notices += [str(notice) for notice in content["notices"]]
             self.reply = content
         elif kind == "error":

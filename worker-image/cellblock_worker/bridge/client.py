@@ -52,7 +52,7 @@ class KernelClient:
 
     def _await_start(self) -> None:
         for _ in range(BOOT_SECONDS * 10):
-            if self.iopub.poll(100) and list(self.receive(self.iopub)):
+            if self.iopub.poll(100) and list(self.receive()):
                 return
             if self.pid in processes.reap():
                 break
@@ -70,13 +70,13 @@ class KernelClient:
         with suppress(OSError):
             socket.send_fds(self._pipes, [b"."], pipes)
 
-    def receive(self, channel: "zmq.Socket[bytes]") -> Iterator[Message]:
+    def receive(self) -> Iterator[Message]:
         """What is waiting, less whatever is not signed with this kernel's key."""
         for _ in range(_BATCH):
-            if not int(channel.get(zmq.EVENTS)) & _POLLIN:
+            if not int(self.iopub.get(zmq.EVENTS)) & _POLLIN:
                 return
             try:
-                _, parts = self._session.feed_identities(channel.recv_multipart())
+                _, parts = self._session.feed_identities(self.iopub.recv_multipart())
                 message = self._session.deserialize(parts)
             except Exception:  # jupyter_client raises many kinds for a malformed message.
                 self.rejected += 1

@@ -63,16 +63,15 @@ class Bridge:
 
     def _turn(self, seconds: float) -> None:
         supervisor, kernel, wire = self._supervisor, self._supervisor.kernel, self._wire
-        sources = [kernel.iopub, kernel.shell, wire.reading, self._signals, *supervisor.pipes]
+        sources = [kernel.iopub, wire.reading, self._signals, *supervisor.watched_pipes()]
         wanted: list[tuple[Any, int]] = [(source, zmq.POLLIN) for source in sources]
         if wire.unsent:
             wanted.append((wire.writing, zmq.POLLOUT))
         ready: dict[Any, int] = dict(zmq.zmq_poll(wanted, int(seconds * 1000)))
         for pipe in ready.keys() & supervisor.pipes.keys():
             supervisor.read_pipe(pipe)
-        for channel in (kernel.iopub, kernel.shell):
-            if channel in ready:
-                supervisor.read_channel(channel)
+        if kernel.iopub in ready:
+            supervisor.read_kernel()
         if self._signals in ready:
             os.read(self._signals, 4096)
             supervisor.reap()
@@ -108,8 +107,6 @@ class Bridge:
 
     def _sync(self) -> None:
         """Its answer follows everything that the kernel has said so far."""
-        kernel = self._supervisor.kernel
-        self._supervisor.read_channel(kernel.iopub)
-        self._supervisor.read_channel(kernel.shell)
+        self._supervisor.read_kernel()
         self._supervisor.reap()
         self._supervisor.tick()

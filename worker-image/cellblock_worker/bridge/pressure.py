@@ -2,8 +2,11 @@
 
 import os
 import re
+import resource
 import signal
 from contextlib import suppress
+
+from cellblock_worker.bridge import processes
 
 PLACES = ("/workspace", "/artifacts", "/tmp", "/dev/shm", "/children")
 
@@ -36,6 +39,12 @@ class Pressure:
         self.memory = Counter(b"oom_kill", "memory.events", "memory/memory.oom_control")
         self.pids = Counter(b"max", "pids.events", "pids/pids.events")
         self._full: list[str] = []
+
+    def out_of_pids(self) -> bool:
+        if self.pids.available:
+            return self.pids.rose()
+        # gVisor's limit is `nproc`, which threads count toward too.
+        return 0 < resource.getrlimit(resource.RLIMIT_NPROC)[0] * 0.75 <= len(processes.pids())
 
     def full_places(self, again: bool) -> list[str]:
         """A notice for each place that has filled up, or with `again` for each that is full."""

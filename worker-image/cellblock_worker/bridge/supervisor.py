@@ -3,9 +3,8 @@
 import os
 import time
 from collections import deque
+from collections.abc import Collection
 from contextlib import suppress
-
-import zmq
 
 from cellblock_worker.bridge import processes
 from cellblock_worker.bridge.artifacts import Artifacts
@@ -17,6 +16,8 @@ from cellblock_worker.bridge.wire import Wire
 from cellblock_worker.jupyter import COMM_TARGET, INSPECT, INTERRUPT, Message
 
 MAX_OPEN_REQUESTS = 1024
+QUIET_SECONDS = 0.01
+"""Until then a cell's output waits in its pipes, so that a short cell wakes the bridge once."""
 SIGNAL_EVERY = 0.25
 KILL_AFTER_SIGNALS = 4
 RESTART_AFTER_SIGNALS = 12
@@ -43,6 +44,7 @@ class Supervisor:
         self._killed: list[int] = []
         self._rejected = 0
         self._next_check = 0.0
+        self._quiet = False
 
     @property
     def rejected(self) -> int:
@@ -80,7 +82,7 @@ class Supervisor:
             os.close(end)
 
     def _relieve(self, cell: Cell) -> None:
-        if self._pressure.pids.rose():
+        if self._pressure.out_of_pids():
             self._killed += processes.kill_all(spared={self.kernel.pid})
             self._pressure.pids.rose()
             cell.notices.append(_OUT_OF_PIDS)
@@ -111,6 +113,9 @@ class Supervisor:
         deadline = time.monotonic() + arguments["seconds"] + 3 if name == "restore" else None
         self._inspections[self.kernel.send(self.kernel.shell, INSPECT, content)] = (call, deadline)
 
+    def watched_pipes(self) -> Collection[int]:
+        return () if self._quiet else self.pipes
+
     def read_pipe(self, pipe: int) -> bool:
         """False once there is nothing more to read for now."""
         try:
@@ -124,8 +129,8 @@ class Supervisor:
             capture.add(data)
         return bool(data)
 
-    def read_channel(self, channel: "zmq.Socket[bytes]") -> None:
-        for message in self.kernel.receive(channel):
+    def read_kernel(self) -> None:
+        for message in self.kernel.receive():
             try:
                 self._dispatch(message)
             except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
@@ -158,7 +163,7 @@ class Supervisor:
 
     def tick(self) -> float:
         """Do what is due. Gives the seconds until something else may be."""
-        if self.cell and self.cell.reply is not None and self.cell.idle:
+        if self.cell and self.cell.reply is not None:
             self._finish(self.cell, restarted=False)
         now = time.monotonic()
         if now >= self._next_check:
@@ -167,6 +172,9 @@ class Supervisor:
                 self._restart("The kernel hung while its variables were being restored.")
             elif self.cell:
                 self._police(self.cell, now)
+        self._quiet = self.cell is not None and now - self.cell.began_at < QUIET_SECONDS
+        if self._quiet:
+            return QUIET_SECONDS
         watched = self.cell and (self.cell.why or self.cell.cpu_seconds)
         return 0.05 if watched or self._inspections else 5
 
@@ -209,16 +217,17 @@ class Supervisor:
             self._wire.keep("restarted", {"reason": cause})
 
     def _finish(self, cell: Cell, restarted: bool) -> None:
+        self._relieve(cell)
         if cell.why and not restarted:
             self._killed += processes.kill_all(spared=cell.elders)
             self._open = {id: owner for id, owner in self._open.items() if owner != cell.id}
             cell.notices.append("The kernel and its variables were kept.")
-        for pipe in [pipe for pipe, capture in self.pipes.items() if capture]:
+        for pipe, capture in list(self.pipes.items()):
             # Bounded, because a process that the cell left behind may never stop writing.
-            all(self.read_pipe(pipe) for _ in range(32))
-            if pipe in self.pipes:
-                self.pipes[pipe] = None
-        self._relieve(cell)
+            for _ in range(32 if capture else 1):
+                if not self.read_pipe(pipe):
+                    break
+        self.pipes = dict.fromkeys(self.pipes)
         if self._pressure.memory.rose():
             cell.notices.append("The sandbox ran out of memory, and a process was killed.")
         with suppress(OSError):

@@ -72,7 +72,7 @@ class Workspace:
                     elif tracked.pop(path) != stamp:
                         edited.add(path)
             # A level at a time, so that an ignored folder is never walked.
-            for path in _not_ignored([path for path in new if not _is_cache(path)]):
+            for path in _not_ignored([path for path in new if _is_wanted(path)]):
                 if new[path] == _FOLDER:
                     folders.append(path)
                 else:
@@ -104,10 +104,12 @@ def _holds_file(path: bytes) -> bool:
     return False
 
 
-def _is_cache(path: bytes) -> bool:
-    name = os.path.basename(path)
-    is_virtualenv = os.path.exists(ROOT + path + b"/pyvenv.cfg")
-    return name in CACHES or name.endswith(CACHE_ENDINGS) or is_virtualenv
+def _is_wanted(path: bytes) -> bool:
+    """Not a cache or a virtualenv, nor unreadable, as a test of permissions may leave a file."""
+    name, whole = os.path.basename(path), ROOT + path
+    if name in CACHES or name.endswith(CACHE_ENDINGS) or os.path.exists(whole + b"/pyvenv.cfg"):
+        return False
+    return os.access(whole, os.R_OK) or os.path.islink(whole)
 
 
 def _not_ignored(paths: list[bytes]) -> list[bytes]:

@@ -1,15 +1,16 @@
 """The host's questions about the kernel's variables."""
 
-import sys
 from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any
 
 from cellblock_worker.jupyter import Message
+from cellblock_worker.kernel.imports import import_installed
 
 MAX_VARIABLES = 1000
 MAX_NAME = 200
 _MISSING = object()
+_SNAPSHOTS = "cellblock_worker.kernel.snapshots"
 
 
 def names(shell: Any) -> set[str]:
@@ -58,28 +59,15 @@ def variables(shell: Any) -> Message:
     }
 
 
-def _snapshots() -> Any:
-    """Imported on first use, and never from the workspace, since dill takes 2 MiB."""
-    path, sys.path = sys.path, [entry for entry in sys.path if entry.startswith(_INSTALLED)]
-    try:
-        from cellblock_worker.kernel import snapshots
-    finally:
-        sys.path = path
-    return snapshots
-
-
-_INSTALLED = (sys.prefix, sys.base_prefix)
-
-
 def save(shell: Any, **arguments: Any) -> Message:
     chosen = sorted(names(shell))[:MAX_VARIABLES]
     if not chosen:
         return {"variables": []}
-    return {"variables": _snapshots().save(shell.user_ns, chosen, **arguments)}
+    return {"variables": import_installed(_SNAPSHOTS).save(shell.user_ns, chosen, **arguments)}
 
 
 def restore(shell: Any, **arguments: Any) -> Message:
-    return {"lost": _snapshots().restore(shell.user_ns, **arguments)}
+    return {"lost": import_installed(_SNAPSHOTS).restore(shell.user_ns, **arguments)}
 
 
 INSPECTIONS: dict[str, Callable[..., Message]] = {

@@ -31,28 +31,25 @@ _CONFIG = {
 
 
 class Kernel(IPythonKernel):
-    shell_class = Type(Shell)  # type: ignore[assignment]
-    compiler_class = Type(Compiler)
+    shell_class = Type(Shell)
+    compiler_class = Type(Compiler)  # type: ignore[assignment]
     shell: Any
     pipes: socket.socket
     connection: Connection
 
     def _publish_status(self, status: str, channel: str, parent: Message | None = None) -> None:
-        if status != "busy":  # The bridge knows.
-            parent = parent or self.get_parent(channel)  # type: ignore[no-untyped-call]
-            self.iopub_socket.publish("status", {"execution_state": status}, parent)
+        # Replies go on iopub, after the output, so the bridge needs no busy and no idle.
+        if status == "starting":
+            self.iopub_socket.publish("status", {"execution_state": status})
+
+    def _publish_status_and_flush(self, *_: Any, **__: Any) -> None:
+        pass
 
     def pre_handler_hook(self) -> None:
         signal.signal(INTERRUPT, scope.on_interrupt)
 
     def post_handler_hook(self) -> None:
         pass
-
-    def _reply(self, stream: Any, ident: Any, parent: Message, kind: str, content: Message) -> None:
-        session = self.iopub_socket.session
-        stream.socket.send_multipart(session.serialize(session.msg(kind, content, parent), ident))
-        # Sending can swallow the socket's one signal that it has something to read.
-        stream._update_handler(stream._state)
 
     async def execute_request(self, stream: Any, ident: Any, parent: Message) -> None:
         request = parent["content"]
@@ -74,7 +71,7 @@ class Kernel(IPythonKernel):
             "notices": cell.notices,
             "names_changed": names != inspection.names(self.shell),
         }
-        self._reply(stream, ident, parent, "execute_reply", reply)
+        self.iopub_socket.publish("execute_reply", reply, parent)
 
     async def _run(self, cell: scope.Scope) -> bool:
         shell, result = self.shell, None
@@ -100,7 +97,7 @@ class Kernel(IPythonKernel):
             reply: Message = {"value": {"kernel": self.connection.name, **found}}
         except Exception as error:
             reply = {"error": f"{type(error).__name__}: {error}"[:1000]}
-        self._reply(stream, ident, parent, "cellblock_reply", reply)
+        self.iopub_socket.publish("cellblock_reply", reply, parent)
 
 
 def _retire(cell: scope.Scope) -> None:

@@ -70,7 +70,8 @@ def owner(worker: object) -> Scope | None:
 
 
 def current() -> Scope | None:
-    return _scope.get(None) or owner(threading.current_thread()) or _latest
+    running = _latest if _latest and _latest.running else None
+    return _scope.get(None) or owner(threading.current_thread()) or running
 
 
 def _worker() -> object:

@@ -22,12 +22,13 @@ from contextlib import suppress
 from types import FunctionType, ModuleType, new_class
 from typing import Any, NoReturn
 
-import dill
-
 from cellblock_worker.jupyter import Message
+from cellblock_worker.kernel.imports import import_installed
 
 STAGING = "/tmp/.cellblock-snapshot"
 Namespace = dict[str, Any]
+_SLOW = "saving it takes too long"
+_IMMUTABLE = (int, float, bool, str, bytes, type(None), ModuleType)
 _too_slow: dict[str, tuple[int, type]] = {}
 """Values that are not tried again, by name: the identity and type of each."""
 
@@ -47,7 +48,7 @@ class _Buffer(io.BytesIO):
         return super().write(data)
 
 
-def _reduce(value: Any, root: Any, namespace: Namespace, by_value: bool) -> Any:
+def _reduce(value: Any, root: object, namespace: Namespace, by_value: bool) -> Any:
     if isinstance(value, io.IOBase) and not isinstance(value, io.BytesIO | io.StringIO):
         # dill would open it again on loading, and so truncate one that was opened with "w".
         raise _Unsaved(f"it holds {'a closed' if value.closed else 'an open'} file")
@@ -59,12 +60,13 @@ def _reduce(value: Any, root: Any, namespace: Namespace, by_value: bool) -> Any:
         return _import, (package, sorted(inner) if value is root else [])
     if isinstance(value, type | FunctionType) and value.__module__ == "__main__":
         # By name, so that after a restore an instance is still one of the variable's class.
-        if value is not root and namespace.get(value.__name__) is value:
-            return _variable, (value.__name__,)
+        name = value.__name__
+        if value is not root and namespace.get(name) is value:
+            return _variable, (name,)
         if not by_value:
             raise pickle.PicklingError("only dill saves a definition")
         if isinstance(value, enum.EnumType):
-            return _enum, (value.__name__, value.__bases__, _enum_body(value))
+            return _enum, (name, value.__bases__, _enum_body(value))
     return NotImplemented
 
 
@@ -96,7 +98,7 @@ def _dumps(root: Any, namespace: Namespace, room: int) -> memoryview:
     def attempt(base: Any) -> memoryview:
         class Pickler(base):  # type: ignore[misc]
             def reducer_override(self, value: Any) -> Any:
-                return _reduce(value, root, namespace, by_value=base is dill.Pickler)
+                return _reduce(value, root, namespace, by_value=base is not pickle.Pickler)
 
         buffer = _Buffer(room)
         Pickler(buffer, protocol=5).dump(root)
@@ -104,7 +106,7 @@ def _dumps(root: Any, namespace: Namespace, room: int) -> memoryview:
 
     with suppress(Exception):
         return attempt(pickle.Pickler)
-    return attempt(dill.Pickler)
+    return attempt(import_installed("dill").Pickler)
 
 
 class _Alias:
@@ -133,7 +135,7 @@ def save(
     ]
     with suppress(FileNotFoundError):
         os.unlink(STAGING)
-    while waiting := [name for name in _in_order(values) if name not in {r["name"] for r in rows}]:
+    while waiting := _in_order(values, without={row["name"] for row in rows}):
         if time.monotonic() > deadline:
             return rows + [
                 {"name": name, "why": "the snapshot ran out of time"} for name in waiting
@@ -143,14 +145,13 @@ def save(
                 raise OSError(row["failure"])
             if row.get("why") == _SLOW:
                 _too_slow[row["name"]] = (id(values[row["name"]]), type(values[row["name"]]))
+            if row.pop("dill", False):
+                import_installed("dill")  # So that later forks need not.
             rows.append(row)
     return rows
 
 
-_SLOW = "saving it takes too long"
-
-
-def _in_order(values: Namespace) -> list[str]:
+def _in_order(values: Namespace, without: set[str]) -> list[str]:
     """Definitions first, then the plainly small, so that a large value crowds out little."""
 
     def weight(name: str) -> int:
@@ -159,7 +160,7 @@ def _in_order(values: Namespace) -> list[str]:
             return -2 if value.__name__ == name else -1
         return len(value) if type(value) in (str, bytes, bytearray, list, dict, set) else 100
 
-    return sorted(values, key=weight)
+    return sorted((name for name in values if name not in without), key=weight)
 
 
 def _in_fork(
@@ -236,14 +237,12 @@ def _stage(
                         file.seek(end)
                         file.write(data)
                     row["offset"], staged[digest], end = end, row, end + len(data)
+            row["dill"] = "dill" in sys.modules
             os.write(report, json.dumps(row).encode() + b"\n")
     except OSError as error:
         os.write(report, json.dumps({"failure": str(error)}).encode() + b"\n")
     finally:
         os._exit(0)
-
-
-_IMMUTABLE = (int, float, bool, str, bytes, type(None), ModuleType)
 
 
 class _Loader:
@@ -254,6 +253,7 @@ class _Loader:
 
     def load(self, name: str) -> None:
         offset, size = self.waiting.pop(name)
+        dill = import_installed("dill")
         self.lost[name] = "it refers to itself through another variable"
         try:
             self._namespace[name] = dill.loads(os.pread(self._file, size, offset), ignore=True)
