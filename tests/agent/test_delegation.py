@@ -1,5 +1,6 @@
 import json
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -7,27 +8,8 @@ from cellblock.core.errors import UsageError
 from tests.support.fleet import local_fleet
 from tests.support.providers import cell, hang, say, steps
 from tests.support.providers.replies import resolve
+from tests.support.trees import run_five, tree
 from tests.support.waiting import eventually
-
-SPAWN = "for n in range({fan}): await rlm.spawn(f'level {level}', name=f'c{{n}}')\n"
-COLLECT = "print(sum(int(row.answer) for row in await rlm.collect()))"
-
-
-def tree(collects, fan=3):
-    """Each session answers with how many sessions its subtree has."""
-
-    def behaviour(talk):
-        level = int(talk.task.split()[-1])
-        if talk.step == 0:
-            return cell(SPAWN.format(fan=fan, level=level + 1) + (COLLECT if collects else ""))
-        if level == 2:
-            return "1" if "max_depth" in talk.last else "a great-grandchild was not refused"
-        if collects:
-            return str(int(talk.last) + 1)
-        answers = [m.text.splitlines()[-1][2:] for m in talk.messages if " ended: " in m.text]
-        return str(sum(map(int, answers)) + 1)
-
-    return behaviour
 
 
 def by_task(**behaviours):
@@ -53,16 +35,14 @@ def test_a_tree_of_13_completes_with_one_slot(tmp_path, collects):
 def test_five_trees_at_once_complete_in_four_sandboxes(tmp_path):
     """benchmarks/trees.py runs this with three children each."""
     with local_fleet(tmp_path, CELLBLOCK_MAX_SANDBOXES=4, CELLBLOCK_MAX_RUNNING=3) as fleet:
-        models = [fleet.provider.model(tree(n % 2, fan=1)) for n in range(5)]
-        jobs = [fleet.submit(prompt="level 0", model=model) for model in models]
-        peak = 0
-        while not all(map(fleet.store.is_sealed, jobs)):
-            peak = max(peak, len(fleet.containers()))
-        assert [fleet.wait(job).answer for job in jobs] == ["3"] * 5
+        answers, peak = run_five(fleet, fan=1)
+        assert answers == ["3"] * 5
         assert 3 <= peak <= 4
         assert fleet.provider.peak_in_flight() <= 3
         with pytest.raises(UsageError, match="needs 5 sandboxes"):
-            fleet.submit(prompt="x", model=models[0], overrides=["delegation.max_depth=4"])
+            fleet.submit(
+                prompt="x", model=fleet.provider.model(""), overrides=["delegation.max_depth=4"]
+            )
 
 
 def test_a_child_has_its_own_source_and_its_files_come_before_its_message(fleet, tmp_path):
@@ -198,3 +178,11 @@ def test_seconds_run_out_and_dollars_need_a_price(fleet):
     assert (result.status, result.sessions[0].status) == ("exhausted", "exhausted")
     with pytest.raises(UsageError, match="no known price"):
         fleet.ask("Never asked.", "budget.max_usd=1")
+
+
+def test_the_three_reviewer_example_runs(fleet):
+    examples = Path(__file__).parents[2] / "examples"
+    model = fleet.provider.model('{"summary": "Read it.", "unsure_about": []}')
+    script = (examples / "three-reviewers.cells.py").read_text()
+    result = fleet.run(script=script, source=str(examples / "pricing"), model=model)
+    assert result.answer == "correctness: Read it.\nrobustness: Read it.\ntests: Read it."

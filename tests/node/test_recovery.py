@@ -141,7 +141,7 @@ def test_a_client_with_other_provider_settings_is_refused(fleet):
     model = fleet.provider.model("Never asked.")
     keyed = fleet.provider.env | {"ANTHROPIC_API_KEY": "another shell's"}
     ran = fleet.cli("run", "Go.", "--model", model, env=keyed)
-    assert (ran.returncode, fleet.provider.calls(model)) == (2, [])
+    assert (ran.returncode, fleet.provider.calls(model)) == (2, []), ran.stderr
     assert "provider settings" in ran.stderr
 
 

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import cached_property
 from unittest import mock
 
 from cellblock.client.direct import DirectBackend
@@ -69,7 +70,13 @@ class TestFleet:
 
     def containers(self):
         labels = [f"cellblock.fleet={self.id}", "cellblock.role=worker"]
-        return connect().containers.list(all=True, filters={"label": labels}, ignore_removed=True)
+        return self._docker.containers.list(
+            all=True, filters={"label": labels}, ignore_removed=True
+        )
+
+    @cached_property
+    def _docker(self):
+        return connect()
 
     def command(self, *arguments):
         return [sys.executable, "-m", "cellblock", *map(str, arguments)]

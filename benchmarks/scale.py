@@ -1,0 +1,219 @@
+"""The cost of one unit at one size and at ten times that size, and what one Redis can carry.
+
+python -m benchmarks.scale [sessions] [queued] [steps] [live] [source] [redis]
+"""
+
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks import large_source
+from benchmarks.harness import (
+    FIRST_CELL,
+    NEXT_CELL,
+    ONE_CELL,
+    fresh_fleet,
+    memory_mib,
+    print_table,
+    settle,
+    worker_pid,
+)
+from cellblock.core import events
+from cellblock.core.policy import Policy
+from cellblock.core.results import Usage
+from cellblock.core.specs import JobRequest
+from tests.support.bare_fleet import BareFleet, private_redis
+from tests.support.fleet import TestFleet
+from tests.support.providers import Conversation, Reply, cell, hang, steps
+
+LOG_LINGERS = 12
+Figures = dict[str, float]
+
+
+def redis_mib(fleet: TestFleet) -> float:
+    memory = fleet.backend.link.running().connection.redis.info("memory")
+    return (
+        float(memory["used_memory"] - memory["mem_clients_normal"] - memory["mem_aof_buffer"])
+        / 2**20
+    )
+
+
+def at_rest(fleet: TestFleet, floor: float) -> Figures:
+    settle(fleet)
+    time.sleep(LOG_LINGERS)
+    return {"Redis before (MiB)": floor, "Redis afterwards (MiB)": redis_mib(fleet)}
+
+
+def sessions(count: int) -> Figures:
+    with fresh_fleet(CELLBLOCK_MAX_RUNNING=4) as fleet:
+        floor, model, started = (
+            redis_mib(fleet),
+            fleet.provider.model(ONE_CELL),
+            time.perf_counter(),
+        )
+        jobs = [fleet.submit(prompt="Go.", model=model) for _ in range(count)]
+        settle(fleet)
+        each = (time.perf_counter() - started) / count * 1000
+        assert all(fleet.wait(job).answer == "Done." for job in jobs)
+        return {"a session (ms)": each} | at_rest(fleet, floor)
+
+
+def queued(count: int) -> Figures:
+    """Queue jobs behind one slot, run twenty from the head of the queue, and cancel the rest."""
+    with fresh_fleet(CELLBLOCK_MAX_RUNNING=1) as fleet:
+        floor, live = redis_mib(fleet), fleet.backend.link.running()
+        blocker, model = fleet.provider.model(hang()), fleet.provider.model(ONE_CELL)
+        fleet.submit(prompt="Go.", model=blocker)
+        started = time.perf_counter()
+        with fleet.environment():
+            jobs = [
+                fleet.backend.submit(JobRequest(prompt="Go.", model=model)) for _ in range(count)
+            ]
+        while live.overview().queued < count:
+            time.sleep(0.05)
+        figures = {"queueing a job (ms)": (time.perf_counter() - started) / count * 1000}
+        figures["Redis for a queued job (KiB)"] = (redis_mib(fleet) - floor) * 1024 / count
+        started = time.perf_counter()
+        fleet.provider.release(blocker)
+        fleet.provider.wait_for(model, calls=40, timeout=600)
+        figures["a job from the queue's head (ms)"] = (time.perf_counter() - started) / 20 * 1000
+        started = time.perf_counter()
+        for job in jobs:
+            live.cancel(job)
+        settle(fleet)
+        figures["cancelling a job (ms)"] = (time.perf_counter() - started) / count * 1000
+        return figures | at_rest(fleet, floor)
+
+
+def many_steps(count: int) -> Figures:
+    times = []
+
+    def behaviour(talk: Conversation) -> Reply | str:
+        times.append((time.perf_counter(), time.process_time()))
+        return "Done." if talk.step > count else cell(NEXT_CELL if talk.step else FIRST_CELL)
+
+    with fresh_fleet() as fleet:
+        floor, means = redis_mib(fleet), []
+        redis = fleet.backend.link.running().connection.redis
+        redis.config_resetstat()
+        for _ in range(5):
+            times.clear()
+            model = fleet.provider.model(behaviour)
+            fleet.submit(
+                prompt="Go.",
+                model=model,
+                overrides=["limits.steps=9999", "budget.max_tokens=999999999"],
+            )
+            settle(fleet)
+            means.append(
+                [
+                    (end - start) / (count - 1) * 1000
+                    for start, end in zip(times[2], times[-1], strict=True)
+                ]
+            )
+        step, mock = (statistics.median(column) for column in zip(*means, strict=True))
+        return {"a step (ms)": step, "of which the mock's CPU (ms)": mock} | at_rest(fleet, floor)
+
+
+def live_at_once(count: int) -> Figures:
+    with fresh_fleet(CELLBLOCK_MAX_RUNNING=count, CELLBLOCK_MAX_SANDBOXES=count + 2) as fleet:
+        floor, before = redis_mib(fleet), memory_mib(worker_pid(fleet))
+        model = fleet.provider.model(
+            steps(cell(FIRST_CELL), hang(cell(NEXT_CELL)), lambda talk: talk.last)
+        )
+        started = time.perf_counter()
+        jobs = [fleet.submit(prompt="Go.", model=model) for _ in range(count)]
+        fleet.provider.wait_for(model, calls=2 * count, timeout=900)
+        grown = memory_mib(worker_pid(fleet)) - before
+        fleet.provider.release(model)
+        settle(fleet)
+        each = (time.perf_counter() - started) / count * 1000
+        assert all(fleet.wait(job).answer == "42" for job in jobs)
+        return {"a session (ms)": each, "node memory for each (MiB)": grown / count} | at_rest(
+            fleet, floor
+        )
+
+
+def source(files: int) -> Figures:
+    """A root and eight children, each with its own copy of a repository of 10 KB files."""
+    count = "import os; print(sum(len(names) for _, _, names in os.walk('src')))"
+    spawn = "for _ in range(8): await rlm.spawn('count')\n"
+"print({r.answer for r in await rlm.collect()})"
+    with tempfile.TemporaryDirectory() as folder, fresh_fleet() as fleet:
+        large_source.build(Path(folder, "repository"), files)
+        before = memory_mib(worker_pid(fleet), "VmHWM")
+        model = fleet.provider.model(steps(cell(count), lambda talk: talk.last))
+        started = time.perf_counter()
+        result = fleet.run(script=spawn, model=model, source=f"{folder}/repository", ref="main")
+        elapsed = time.perf_counter() - started
+        assert result.answer == f"{{'{files}'}}", result
+        return {
+            "the job (s)": elapsed,
+            "1,000 files (ms)": elapsed / files * 10**6,
+            "growth of the node's peak memory (MiB)": memory_mib(worker_pid(fleet), "VmHWM")
+            - before,
+        }
+
+
+def redis_load(nodes: int) -> Figures:
+    """Redis's own CPU for each operation, with this process playing the nodes."""
+    with private_redis() as server:
+        bare = BareFleet(server.url)
+        members = [bare.join(f"n{n}", f"e{n}", slots=8) for n in range(nodes)]
+        flat = Policy().changed(delegation={"max_depth": 0})
+
+        def cost(work: Callable[[], object], times: int) -> tuple[float, float]:
+            bare.redis.config_resetstat()
+            for _ in range(times):
+                work()
+            script = bare.redis.info("commandstats")["cmdstat_evalsha"]
+            return script["usec"] / times, script["calls"] / times
+
+        bare.submit(8 * nodes + 1000, flat)
+        running = [bare.claim() for _ in range(8 * nodes)]
+
+        def step() -> None:
+            lease, usage = running[0], Usage(input_tokens=1)
+            lease.add(events.CompactionAsked())
+            lease.reserve(events.ModelCalled(step=1, estimate=usage), 100, 1, 0, 0)
+            lease.add(events.ModelFailed(error="", usage=usage))
+            lease.add(events.CellStarted(cell="c", code=NEXT_CELL))
+            lease.commit()
+
+        def admission() -> None:
+            running.pop(0).finish("completed")
+            running.append(bare.claim())
+
+        def second_of_upkeep() -> None:
+            members[0].beat(running[:8])
+            for _ in range(5):
+                members[0].sweep()
+
+        (stepping, calls), (admitting, _) = cost(step, 1000), cost(admission, 1000)
+        return {
+            "scripts for a step": calls,
+            "Redis's time for a step (µs)": stepping,
+            "admissions a second that Redis can make": 10**6 / admitting,
+            "share of Redis spent on idle nodes (%)": cost(second_of_upkeep, 50)[0] * nodes / 10**4,
+        }
+
+
+CASES: dict[str, tuple[Callable[[int], Figures], str, int]] = {
+    "sessions": (sessions, "sessions", 100),
+    "queued": (queued, "queued jobs", 1000),
+    "steps": (many_steps, "steps", 100),
+    "live": (live_at_once, "live at once", 10),
+    "source": (source, "files", 5000),
+    "redis": (redis_load, "nodes", 10),
+}
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or CASES:
+        case, unit, size = CASES[name]
+        small, large = case(size), case(size * 10)
+        ratios = {key: f"{large[key] / small[key]:.2f}" if small[key] else "" for key in small}
+        header = ("", f"{size:,} {unit}", f"{size * 10:,} {unit}", "Ratio")
+        print_table(header, *((key, small[key], large[key], ratios[key]) for key in small))
