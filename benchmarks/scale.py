@@ -141,7 +141,7 @@ def source(files: int) -> Figures:
     """A root and eight children, each with its own copy of a repository of 10 KB files."""
     count = "import os; print(sum(len(names) for _, _, names in os.walk('src')))"
     spawn = "for _ in range(8): await rlm.spawn('count')\n"
-"print({r.answer for r in await rlm.collect()})"
+    spawn += "print({r.answer for r in await rlm.collect()})"
     with tempfile.TemporaryDirectory() as folder, fresh_fleet() as fleet:
         large_source.build(Path(folder, "repository"), files)
         before = memory_mib(worker_pid(fleet), "VmHWM")

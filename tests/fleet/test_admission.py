@@ -108,13 +108,22 @@ def test_a_session_stays_with_its_engine_until_that_is_given_up(bare):
     assert first.journal() == {"box": lease.id}
 
 
-def test_a_session_that_keeps_crashing_its_runner_fails(bare):
+def test_a_session_that_keeps_crashing_its_worker_fails_and_its_neighbour_does_not(bare):
     bare.join()
-    job = bare.submit()
-    for _ in range(4):
-        bare.expire(bare.claim().id)
-    ended = events.parse_event(bare.fleet.log(job)[-1][1])
-    assert (ended.status, ended.error) == ("failed", "It crashed its runner 4 times.")
+    guilty, innocent = bare.submit(), bare.submit()
+    while bare.sent:
+        running = [bare.claim() for _ in list(bare.sent)]
+        if any(job_of(lease.id) == guilty for lease in running):
+            for lease in running:
+                bare.expire(lease.id)
+        else:
+            running[0].finish("completed")
+        bare.run_workflows()
+    ended = [events.parse_event(bare.fleet.log(job)[-2][1]) for job in (guilty, innocent)]
+    assert [(event.status, event.error) for event in ended] == [
+        ("failed", "It crashed its runner 5 times."),
+        ("completed", None),
+    ]
 
 
 def test_reservations_clamp_wait_and_then_exhaust(bare):

@@ -22,7 +22,7 @@ from cellblock.harness.guidance import guided
 from cellblock.jobs.registry import workflow_named
 from cellblock.jobs.workflow import ChildJob, JobContext, JobView, SessionView
 
-HOPELESS_CRASHES = 6
+HOPELESS_CRASHES = 7
 """After this many, even the workflow's outcome is not asked for."""
 
 log = logging.getLogger(__name__)

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from redis import RedisError
+
 from cellblock.agent.services import Services
 from cellblock.client.retention import prune
 from cellblock.core.errors import CellblockError
@@ -108,11 +110,16 @@ class Node:
         self, seconds: float, work: Callable[[], object], until: threading.Event | None = None
     ) -> None:
         until = until or threading.Event()
+        failing = False
         while not until.is_set():
             try:
                 work()
+                failing = False
             except Exception as error:
-                log.warning("%s", error, exc_info=not isinstance(error, CellblockError))
+                if not failing:
+                    expected = isinstance(error, CellblockError | RedisError)
+                    log.warning("%s", error, exc_info=not expected)
+                failing = True
             until.wait(seconds)
 
     def _beat(self) -> None:

@@ -1,6 +1,7 @@
 -- The admission rule. docs/delegation.md says why it cannot deadlock or starve.
 
 local WORKFLOWS_PER_NODE = 16
+local SUSPECT_CRASHES = 3
 local LEAST_SANDBOX_MEMORY = 128 * 2 ^ 20
 
 local function slots_of(n) return n.slots or fleet().max_running or n.default_slots end
@@ -28,6 +29,15 @@ local function serves(n, pool)
   end
 end
 
+-- A crash is counted against every session of the worker. To find the one to blame, those with
+-- several take turns on a node, each until it has made progress or has lasted a while.
+local function is_suspect(s) return s.crashes >= SUSPECT_CRASHES end
+
+local function has_slot(n, s)
+  local other = is_suspect(s) and n.suspect and session(n.suspect)
+  return n.used < slots_of(n) and not (other and other.node == n.id and is_suspect(other))
+end
+
 -- The least busy node that can run `s`, or else nil and whether it is short of a sandbox.
 local function find_node(s, nodes)
   local pool, home = job(s.sub).pool, s.engine and engine(s.engine)
@@ -41,7 +51,7 @@ local function find_node(s, nodes)
         usable = fits(s, e, e.held - e.idle, e.weight - e.idle_weight)
         short = short or not usable
       end
-      if usable and n.used < slots_of(n) and (not best or n.used < best.used) then best = n end
+      if usable and has_slot(n, s) and (not best or n.used < best.used) then best = n end
     end
   end
   return best, short
@@ -63,6 +73,7 @@ local function start(s, n)
     hold_sandbox(s, e, 1)
   end
   dequeue(s)
+  if is_suspect(s) then n.suspect = s.id end
   sub.served = ticket()
   rank_submission(sub)
   n.used, fleet().busy = n.used + 1, fleet().busy + 1

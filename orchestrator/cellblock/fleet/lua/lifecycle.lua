@@ -1,7 +1,7 @@
 -- How sessions and workflows are woken, stopped and ended.
 
 local ANY_POOL = '*'
-local MAX_CRASHES = 4
+local MAX_CRASHES = 5
 
 -- Any node may wind up a stopped job. Jobs under way go before new ones.
 local function wake_workflow(j)

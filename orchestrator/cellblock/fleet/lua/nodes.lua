@@ -1,5 +1,6 @@
 -- Operations of nodes: joining, leases, and the journal of sandboxes.
 
+local CLEARED_AFTER = 15 -- seconds without a crash
 local GRACE = 2.5 -- seconds for nodes to renew their leases, after a time when nobody could
 
 local function set_caps(a, e)
@@ -45,8 +46,9 @@ function ops.beat(a)
   local news = {}
   for id, held in pairs(a.leases) do
     local r = runnable(id)
-    if r and r.node == n.id and r.epoch == held.epoch then
+    if r and r.claimed and r.epoch == held.epoch then
       call('ZADD', 'leases', now + n.lease, id)
+      if is_session(id) and now > r.claimed + CLEARED_AFTER then r.crashes = 0 end
       if r.stop or r.interrupt or (r.mail or 0) > held.seen then news[id] = 'news' end
     else
       news[id] = 'lost'
@@ -96,7 +98,7 @@ function ops.claim(a)
   local r = runnable(a.target)
   if not r or r.epoch ~= a.at_epoch or r.node ~= a.node or r.claimed then return refuse('stale') end
   local fresh = not r.started
-  r.claimed, r.started = true, true
+  r.claimed, r.started = now, true
   call('ZADD', 'leases', now + row('n:' .. a.node).lease, r.id)
   if not is_session(r.id) then return {crashes = r.crashes} end
   job(r.job).active, job(r.sub).active = true, true
