@@ -19,7 +19,7 @@ import pytest
 
 from cellblock.core.bundled import bundled
 from cellblock.core.errors import UsageError
-from cellblock.sandbox import downloads, image, layers
+from cellblock.sandbox import bootstrap, downloads, image, layers
 from cellblock.sandbox.docker import connect, is_local
 from cellblock.sandbox.image import LATEST, base_image, ensure_image, runtime_of
 from cellblock.sandbox.superseded import remove_superseded
@@ -250,6 +250,22 @@ def test_apt_goes_through_the_proxy_and_its_failure_shows_no_password(client, mo
             monkeypatch.setenv(name, f"http://operator:{SECRET}@{proxy}")
         files = layers.script_files("redis.sh")
         layers.run_script(client, base, files, "cellblock-never:built", {}, print, "redis.sh")
+    assert logins == {LOGIN}
+    assert SECRET not in str(failure.value)
+
+
+def test_the_stand_in_is_fetched_through_apts_proxy(client, monkeypatch):
+    logins = set()
+
+    def refuse(request):
+        logins.add(request.headers["Proxy-Authorization"])
+        return 403, b""
+
+    with serving(refuse) as proxy, pytest.raises(UsageError, match="mmdebstrap failed") as failure:
+        address = f"http://operator:{SECRET}@{proxy}"
+        options = [f'Acquire::{scheme}::Proxy "{address}";' for scheme in ("http", "https")]
+        monkeypatch.setattr(bootstrap, "apt_options", lambda: options)
+        bootstrap.bootstrap(client, "cellblock-never:built")
     assert logins == {LOGIN}
     assert SECRET not in str(failure.value)
 

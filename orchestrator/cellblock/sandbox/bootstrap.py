@@ -1,5 +1,6 @@
 """A stand-in for Debian's image, made with mmdebstrap, for machines that cannot pull."""
 
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -34,18 +35,19 @@ def bootstrap(client: DockerClient, tag: str) -> None:
         )
     with tempfile.TemporaryDirectory(prefix="cellblock-") as folder:
         options, tar = Path(folder, "apt.conf"), Path(folder, "base.tar")
-        options.write_text("\n".join(apt_options()))
+        options.write_text("".join(f"{line}\n" for line in apt_options()))
         command = [
             "mmdebstrap",
             "--variant=apt",
-            f"--aptopt={options}",
+            # Not --aptopt: without root that is read as another user, who cannot see our folder.
+            f"--setup-hook=upload {shlex.quote(str(options))} /etc/apt/apt.conf.d/99mmdebstrap",
             *(f"--dpkgopt={option}" for option in DPKG_OPTIONS),
             f"--include={_TOOLS}",
             f"--customize-hook={_FORGET}",
             SUITE,
             str(tar),
         ]
-        sources = "\n".join(debian_sources())
+        sources = "".join(f"{line}\n" for line in debian_sources())
         done = subprocess.run(
             command + ["-"] * bool(sources), input=sources, capture_output=True, text=True
         )
