@@ -94,6 +94,17 @@ def test_a_job_goes_only_to_a_node_of_its_pool_and_any_node_can_wind_it_up(bare)
     assert bare.fleet.live_jobs() == []
 
 
+def test_a_pool_is_inherited_only_while_it_has_no_node_of_its_own(bare):
+    heir = bare.join()
+    bare.join("old", pools=["older"]).beat(draining=True)
+    bare.submit(pool="older")
+    assert not heir.beat(inherited=["older"]).orphans
+    assert not bare.sent
+    heir.retire("old", crashed=False)
+    assert list(heir.beat(inherited=["older"]).orphans) == ["older"]
+    assert [node for node, _, _ in bare.sent] == ["n1"]
+
+
 def test_a_session_stays_with_its_engine_until_that_is_given_up(bare):
     first = bare.join("n1", "e1")
     bare.submit()

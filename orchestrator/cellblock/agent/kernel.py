@@ -7,10 +7,11 @@ from typing import Literal
 from cellblock.agent.activation import Activation, Ended, Parked
 from cellblock.agent.checkpoints import Checkpoints
 from cellblock.agent.gate import Gate
+from cellblock.agent.state import OpenCell
 from cellblock.agent.workplace import Workplace
 from cellblock.core import events
 from cellblock.core.cells import CellResult, Interruption
-from cellblock.core.errors import SandboxLost
+from cellblock.core.errors import ProtocolViolation, SandboxLost
 from cellblock.core.text import head_and_tail, one_line
 from cellblock.sandbox.frames import Finished, Request, Restarted
 from cellblock.sandbox.sandbox import Sandbox
@@ -20,6 +21,7 @@ INTERRUPT_SECONDS = 20
 BACKGROUND_PARK_SECONDS = 5
 """How long a cell keeps its slot when the open `collect` belongs to an earlier cell's task."""
 MAX_BOOTS = 4
+MAX_RESTARTS = 20
 LONGEST_WAIT = 30.0
 
 
@@ -106,7 +108,7 @@ class Kernel:
             left = cell.deadline_from + session.policy.limits.cell_seconds - lease.now()
             if cell.collecting_since is not None:
                 left += lease.now() - cell.collecting_since
-            if give_up_at is None and (why := self._interruption(cell.denial, left)):
+            if give_up_at is None and (why := self._interruption(cell, left)):
                 sandbox.interrupt(cell.started.cell, why)
                 give_up_at = time.monotonic() + INTERRUPT_SECONDS
             if give_up_at is not None:
@@ -117,10 +119,10 @@ class Kernel:
                 left = min(left, self._park_in_cell(cell.started.cell, since))
             self._serve(left)
 
-    def _interruption(self, denial: str | None, seconds_left: float) -> Interruption | None:
-        if denial:
+    def _interruption(self, cell: OpenCell, seconds_left: float) -> Interruption | None:
+        if cell.denial:
             return "denied"
-        if self._session.lease.interrupted:
+        if self._session.lease.interrupted and cell.started.purpose != "setup":
             return "interrupted"
         return "timeout" if seconds_left <= 0 else None
 
@@ -212,6 +214,8 @@ class Kernel:
                 if result.restarted or result.status in ("timeout", "denied", "interrupted", "cpu"):
                     self._gate.forget("Its cell ended.", None if result.restarted else frame.cell)
             case Restarted():
+                if session.state.restarts_since_cell >= MAX_RESTARTS:
+                    raise ProtocolViolation("The sandbox's kernel keeps dying between cells.")
                 session.record(
                     events.KernelRestarted(reason=one_line(frame.reason), frame=frame.seq)
                 )

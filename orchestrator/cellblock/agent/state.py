@@ -80,6 +80,7 @@ class SessionState:
     last_cell: tuple[str, CellResult] | None = None
     failed_setup: CellResult | None = None
     requests_in_cell: int = 0
+    restarts_since_cell: int = 0
     request_bytes: int = 0
 
     unread: dict[int, Mail] = field(default_factory=dict)
@@ -144,7 +145,7 @@ class SessionState:
             case events.CellStarted():
                 kernel.cell = OpenCell(event, time)
                 self.cells += 1
-                self.requests_in_cell = 0
+                self.requests_in_cell = self.restarts_since_cell = 0
             case events.CellEnded():
                 kernel.frame = event.frame or kernel.frame
                 self._end_cell(event.result)
@@ -167,6 +168,7 @@ class SessionState:
                     kernel.cell.denial = kernel.cell.denial or event.error
             case events.KernelRestarted():
                 kernel.frame = event.frame
+                self.restarts_since_cell += 1
                 self._lose_kernel(f"The kernel restarted: {event.reason}")
             case events.KernelReady():
                 kernel.ready = kernel.workspace_ready = True

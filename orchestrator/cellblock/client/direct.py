@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from cellblock.jobs.workflow import JobContext
 
 MAX_MESSAGE_CHARS = 200_000
+MAX_RESTARTS = 5
+"""Of a local Redis, while one job is followed."""
 SUBMIT_SECONDS = 60
 """For this long a job may be in the store and not yet in Redis, while its fleet starts."""
 LOST = "The fleet has no record of this job: its Redis lost its data, or this is another fleet."
@@ -181,13 +183,14 @@ class DirectBackend:
         from cellblock.core.events import parse_event
 
         self.store.spec(job)
-        page = None
+        page, failures = None, 0
         while page or not self.store.is_sealed(job):
             try:
                 fleet = self.link.running()
                 page = fleet.read(job, after, wait=1 if follow else 0)
             except FleetError:
-                if self.link.local is None:
+                failures += 1
+                if self.link.local is None or failures > MAX_RESTARTS:
                     raise
                 continue
             after = page[-1][0] if page else after

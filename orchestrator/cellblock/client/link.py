@@ -43,8 +43,8 @@ class Link:
         return self._connect() if self.local is None or self.local.redis_is_up() else None
 
     def running(self) -> Fleet:
-        """For a job that is under way: bring a local fleet back, if it has no node at all."""
-        if self.local and not (self.local.redis_is_up() and any(self.local.supervisors())):
+        """For a job that is under way: bring a local fleet back, or the node that we started."""
+        if self.local and not (self.local.redis_is_up() and self.local.has_node()):
             with self.started() as fleet:
                 return fleet
         return self._connect()

@@ -37,6 +37,7 @@ class LocalFleet:
         self.id = hashlib.sha256(os.fsencode(settings.home.resolve())).hexdigest()[:12]
         self._redis = LocalRedis(self._folder, self.id)
         self.log = self._folder / "node.log"
+        self._state: Path | None = None
 
     @cached_property
     def lock(self) -> FileLock:
@@ -62,7 +63,7 @@ class LocalFleet:
 
     def start_node(self) -> None:
         """Return once a node serves this command's pool."""
-        state = private_folder(self._folder / "nodes") / self.pool
+        state = self._state = private_folder(self._folder / "nodes") / self.pool
         if _is_held(state):
             return
         if self.log.exists() and self.log.stat().st_size > LOG_BYTES:
@@ -85,6 +86,12 @@ class LocalFleet:
         if said != "ready":
             self._stop_redis_if_unused()
             raise UsageError(said or f"The node did not start. Its log is {self.log}.")
+
+    def has_node(self) -> bool:
+        """One for our pool if we have asked for one, and else any."""
+        if self._state:
+            return _is_held(self._state)
+        return any(map(_is_held, (self._folder / "nodes").glob("*")))
 
     def pin(self) -> None:
         """Keep the fleet up while it is idle, until `stop`."""

@@ -1,10 +1,15 @@
-"""Pools. A job runs only on a node that serves its pool, so never with another shell's keys."""
+"""Pools. A job runs only on a node that serves its pool, so never with another shell's keys.
+
+A pool is named `VERSION-SETTINGS`, and in a local fleet `VERSION-SETTINGS-SURROUNDINGS`.
+"""
 
 import hashlib
 import os
 import re
 from contextlib import suppress
 from functools import cache
+
+from packaging.version import Version
 
 from cellblock.core.bundled import PACKAGE, bundled
 from cellblock.core.settings import Settings
@@ -18,7 +23,7 @@ NODE_VARIABLES = re.compile(r"DOCKER_\w+|PIP_\w+|SSH_AUTH_SOCK|(?i:(https?|all|n
 
 def joined_pool(settings: Settings, needs_model: bool) -> str:
     """A client with no provider settings leaves them to the nodes."""
-    return f"{VERSION}/{settings.provider_digest if needs_model else ''}"
+    return f"{VERSION}-{settings.provider_digest if needs_model else ''}"
 
 
 def served_pools(settings: Settings) -> tuple[str, ...]:
@@ -39,9 +44,20 @@ def local_pool(settings: Settings) -> str:
     variables = sorted(
         item for item in os.environ.items() if item[0] in named or NODE_VARIABLES.fullmatch(item[0])
     )
-    return (
-        f"{VERSION}-{hashlib.sha256(repr([values, variables, _build()]).encode()).hexdigest()[:12]}"
-    )
+    return f"{VERSION}-{_digest(values)}-{_digest([variables, _build()])}"
+
+
+def may_inherit(own: str, orphan: str) -> bool:
+    """Whether a node of one pool may finish the jobs of another, which has no node left.
+
+    It may after an upgrade or a new login, but never with other keys or endpoints.
+    """
+    (version, settings, *_), (older, same, *_) = own.split("-"), orphan.split("-")
+    return settings == same and Version(older) <= Version(version)
+
+
+def _digest(values: object) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:10]
 
 
 @cache

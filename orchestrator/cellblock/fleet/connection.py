@@ -85,6 +85,8 @@ class Connection:
                 if time.monotonic() >= deadline or isinstance(error, redis.AuthenticationError):
                     raise FleetError(f"Redis cannot be reached: {error}") from None
                 time.sleep(0.1)
+            except redis.RedisError as error:
+                raise FleetError(f"Redis refused a call: {error}") from error
 
     def run(
         self, operation: str, events: Sequence[str] = (), /, *, once: bool = True, **arguments: Any

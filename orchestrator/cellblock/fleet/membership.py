@@ -1,6 +1,6 @@
 """A node's dealings with its fleet: its beat, the sweep, pokes, and its engine's journal."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from cellblock.fleet.connection import Connection
@@ -21,12 +21,16 @@ class Offer:
     max_running: int | None = None
     max_sandboxes: int | None = None
     warm: int | None = None
+    fleet: str | None = None
+    """The fleet's id, for a Redis that has lost it."""
 
 
 @dataclass(frozen=True)
 class Beat:
     news: Mapping[str, str]
     """By job or session: `lost` for a lease that is gone, `news` for one to look at."""
+    orphans: Collection[str]
+    """The pools that have jobs, and no node of their own."""
     jobs: int
     ticket: int
     """Changes whenever the fleet does any work."""
@@ -40,10 +44,22 @@ class Membership:
         self._connection = connection
         self._here = {"node": offer.node, "engine": offer.engine}
 
-    def beat(self, leases: Iterable[Lease] = (), cells: int = 0, draining: bool = False) -> Beat:
+    def beat(
+        self,
+        leases: Iterable[Lease] = (),
+        cells: int = 0,
+        draining: bool = False,
+        inherited: Sequence[str] = (),
+    ) -> Beat:
         held = {lease.id: {"epoch": lease.epoch, "seen": lease.mail_seen} for lease in leases}
         answer = self._connection.run(
-            "beat", once=False, leases=held, cells=cells, draining=draining, **asdict(self.offer)
+            "beat",
+            once=False,
+            leases=held,
+            cells=cells,
+            draining=draining,
+            inherited=inherited,
+            **asdict(self.offer),
         )
         return Beat(**answer.result)
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from redis import RedisError
 
 from cellblock.agent.services import Services
+from cellblock.client.pools import may_inherit
 from cellblock.client.retention import prune
 from cellblock.core.errors import CellblockError
 from cellblock.core.policy_files import load_policy
@@ -24,6 +25,7 @@ from cellblock.node.delivery import deliver_forever
 from cellblock.node.pool import Pool
 from cellblock.node.reaper import Reaper
 from cellblock.sandbox.engine import Engine
+from cellblock.store.files import storing
 from cellblock.store.store import Store
 from cellblock.tools.host import HostTools
 
@@ -67,6 +69,7 @@ class Node:
             max_running=settings.max_running,
             max_sandboxes=settings.max_sandboxes,
             warm=place.warm,
+            fleet=engine.fleet,
         )
         self.membership = Membership(connection, offer)
         self._pool = Pool(engine, self.membership, load_policy().sandbox)
@@ -86,6 +89,7 @@ class Node:
         self._left = False
         self._beating = threading.Lock()
         self._ticket = -1
+        self._inherited: list[str] = []
         self.busy_at = time.monotonic()
         """When the fleet last had a job."""
 
@@ -128,11 +132,16 @@ class Node:
                 return
             leases, running = self._activations.leases, self._activations
             cells = sum(session.in_cell for session in running.sessions)
-            beat = self.membership.beat(leases, cells, running.draining)
+            beat = self.membership.beat(leases, cells, running.draining, self._inherited)
         running.pass_on(beat.news, leases)
         self._pool.wanted = beat.warm
+        own = self._place.pools
+        self._inherited = [p for p in beat.orphans if any(may_inherit(ours, p) for ours in own)]
         if beat.jobs or beat.ticket != self._ticket:
             self.busy_at, self._ticket = time.monotonic(), beat.ticket
+        if file := self._settings.health_file:
+            with storing(file):
+                file.touch()
 
     def _listen(self) -> None:
         for what in self.membership.pokes():
@@ -163,8 +172,14 @@ class Node:
                 session.fence()
             self.membership.retire(self._place.node, crashed=False)
             self._reaper.reconcile()
+            if self._settings.clear_on_stop and self._engine_is_deserted():
+                self._reaper.clear()
         finally:
             self.services.tools.close()
+
+    def _engine_is_deserted(self) -> bool:
+        """Each node asks after it has retired, so of several that stop together the last sees it."""
+        return self.membership.offer.engine not in self.fleet.overview(sandboxes=False).engines
 
 
 def _thread(work: Callable[[], object]) -> threading.Thread:

@@ -3,6 +3,7 @@
 import itertools
 import posixpath
 import tarfile
+import threading
 from functools import lru_cache
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from cellblock.core.results import Finding, fingerprint
 
 MAX_FINDINGS = 500
 LINE_BYTES = 500
+_READING = threading.Lock()
+"""One file at a time, so that many findings at once cannot fill the node's memory."""
 
 
 def add(call: Call, request: AddFinding) -> Later:
@@ -39,7 +42,11 @@ def add(call: Call, request: AddFinding) -> Later:
         call.session.record(FindingAdded(finding=finding))
         return finding.fingerprint
 
-    return Later(lambda: _code_at(call, path, request.line), record)
+    def read() -> str:
+        with _READING:
+            return _code_at(call, path, request.line)
+
+    return Later(read, record)
 
 
 def _code_at(call: Call, path: str, line: int) -> str:

@@ -17,6 +17,7 @@ local function create_job(new, parent)
     call('HSET', 'j:' .. parent.id .. ':children', j.name, j.id .. ' running')
   else
     call('SADD', 'jobs', j.id)
+    call('HINCRBY', 'pools', j.pool, 1)
   end
   emit(j, nil, {type = 'job_submitted', title = j.title})
   wake_workflow(j)
@@ -85,7 +86,9 @@ function ops.finish_job(a, j)
   call('EXPIRE', prefix .. ':log', a.unsealed and UNSEALED_LINGERS or LOG_LINGERS)
   if a.unsealed then call('SET', prefix .. ':unsealed', a.unsealed, 'EX', UNSEALED_LINGERS) end
   if j.key then call('DEL', 'key:' .. j.key) end
-  call('SREM', 'jobs', j.id)
+  if call('SREM', 'jobs', j.id) == 1 and call('HINCRBY', 'pools', j.pool, -1) <= 0 then
+    call('HDEL', 'pools', j.pool)
+  end
   count('jobs_' .. a.status, 1)
   local parent = j.parent and job(j.parent)
   if parent then

@@ -21,18 +21,29 @@ function ops.configure(a)
 end
 
 local function join(a)
+  fleet().id = fleet().id or a.fleet
   local e = engine(a.engine) or put('e:' .. a.engine, {
     id = a.engine, cap = 0, held = 0, weight = 0, idle = 0, idle_weight = 0,
   })
   e.memory = a.memory
   local n = put('n:' .. a.node, {
-    id = a.node, engine = e.id, pools = a.pools, slots = a.slots, default_slots = a.default_slots,
+    id = a.node, engine = e.id, own = a.pools, pools = a.pools, slots = a.slots, default_slots = a.default_slots,
     lease = a.lease, used = 0, workflows = 0, alive_until = now + a.lease,
   })
   call('SADD', 'nodes', n.id)
   call('SADD', 'engines', e.id)
   set_caps(a, e)
   return n
+end
+
+-- The pools that have jobs, and no node of their own.
+local function orphan_pools(nodes)
+  local orphans = {}
+  for _, pool in ipairs(call('HKEYS', 'pools')) do orphans[pool] = true end
+  for _, n in ipairs(nodes) do
+    for _, pool in ipairs(n.own) do orphans[pool] = nil end
+  end
+  return orphans
 end
 
 -- Keep a node and its leases alive. Says which leases it has lost, and which have news.
@@ -54,9 +65,17 @@ function ops.beat(a)
       news[id] = 'lost'
     end
   end
-  refresh_cap(engine(n.engine), live_nodes())
+  local nodes, e = live_nodes(), engine(n.engine)
+  local orphans = orphan_pools(nodes)
+  n.pools = {unpack(n.own)}
+  for _, pool in ipairs(a.inherited) do
+    if orphans[pool] then table.insert(n.pools, pool) end
+  end
+  refresh_cap(e, nodes)
   must_admit = true
-  return {news = news, jobs = call('SCARD', 'jobs'), ticket = f.ticket, warm = engine(n.engine).warm or 0}
+  return {
+    news = news, orphans = orphans, jobs = call('SCARD', 'jobs'), ticket = f.ticket, warm = e.warm or 0,
+  }
 end
 
 -- Forget a node that is known to be gone, without waiting for its leases to run out.
@@ -178,7 +197,7 @@ function ops.overview(a)
   local nodes, engines = {}, {}
   for _, n in ipairs(live_nodes()) do
     nodes[n.id] = {
-      id = n.id, engine = n.engine, pools = n.pools, slots = slots_of(n), running = n.used,
+      id = n.id, engine = n.engine, pools = n.own, slots = slots_of(n), running = n.used,
       pending_cells = n.cells, draining = n.draining,
     }
     local e = engine(n.engine)

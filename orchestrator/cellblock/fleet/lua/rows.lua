@@ -15,6 +15,8 @@
 --   e:ID:sandboxes         the journal: name -> owner   e:ID:idle      waiters that can give way
 --   leases timers deadlines   sorted by when they fall due
 --   nodes engines jobs     sets                         metrics        hash of counters
+--   pools                  hash: pool -> live jobs      ticks          hash: schedule -> last tick
+--   key:KEY                the live job with that key   last:CALLER    its last call and answer
 
 local clock = redis.call('TIME')
 local now = clock[1] + math.floor(clock[2] / 1000) / 1000
