@@ -153,6 +153,10 @@ def test_a_damaged_description_is_left_for_the_sandbox_to_report(text):
     assert (project.suite, project.recipe.runtime.requirements) == ("pytest", ())
 
 
+def test_a_pyproject_that_is_not_toml_is_built_so_that_the_cause_is_named():
+    assert look({"pyproject.toml": "name\xa0= 1", "pytest.ini": ""}).recipe.needs_backend
+
+
 def test_the_version_is_the_policys_then_the_tag_then_a_releases_own():
     release = {"PKG-INFO": "Metadata-Version: 2.1\nVersion: 3.0\n"}
     assert look(release, "v2.0", version="1.0").recipe.tag == "1.0"

@@ -182,7 +182,7 @@ def _why(ended: processes.Ended) -> str:
     output = ended.output.partition("hint:")[0]
     compiler = re.search(r"^.*:\d+:\d+: (fatal )?error: .*", output, re.MULTILINE)
     resolver = re.search(r"Because .*", output, re.DOTALL)
-    found = compiler or resolver
+    found = compiler or resolver or re.search(r"TOML parse error.*", output, re.DOTALL)
     return line(found[0] if found else telling_line(output), 250)
 
 

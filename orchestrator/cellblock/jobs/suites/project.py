@@ -163,6 +163,8 @@ def _with_extras(way: Needs) -> Needs:
 
 def _installable(tree: Tree, file: Table) -> bool:
     tool = file["tool"]
+    if "pyproject.toml" in tree.paths and not file:
+        return True  # It cannot be read, and the installer will say where it is wrong.
     if tool["poetry"]["package-mode"].value is False or tool["uv"]["package"].value is False:
         return False
     if file["build-system"] or tool["poetry"] or "setup.py" in tree.paths:
