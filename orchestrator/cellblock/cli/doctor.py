@@ -1,5 +1,6 @@
 """`doctor`: what a job needs of this machine, and what a real sandbox on it is seen to be."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -95,7 +96,7 @@ def _version(program: str) -> str:
         done = subprocess.run([program, "--version"], capture_output=True, text=True, check=True)
     except (OSError, subprocess.CalledProcessError):
         raise UsageError(f"{program} does not run. Install it, and put it on PATH.") from None
-    return done.stdout.partition(" sha=")[0]
+    return next(iter(re.findall(r"\d+\.\d+[\d.]*", done.stdout)), "of an unknown version")
 
 
 def _api() -> str:
@@ -120,7 +121,7 @@ def _redis(settings: Settings) -> str:
             now = fleet.overview(sandboxes=False)
             return f"up, with {count(len(now.nodes), 'node')} and {count(now.jobs, 'live job')}"
     if shutil.which("redis-server"):
-        return f"{_version('redis-server')}, which the first job starts"
+        return f"redis-server {_version('redis-server')}, which the first job starts"
     return "no redis-server on PATH, so the first job starts one in a container"
 
 

@@ -1,5 +1,6 @@
 """The table of commands. A command's module is imported only when that command is asked for."""
 
+import gc
 import signal
 import sys
 from collections.abc import Sequence
@@ -61,7 +62,8 @@ class LazyGroup(TyperGroup):
     """`commands` holds stand-ins, which are enough to suggest a name for a typo."""
 
     def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings | {"commands": [TyperCommand(name) for name in COMMANDS]})
+        super().__init__(**settings)
+        self.commands = {name: TyperCommand(name) for name in COMMANDS}
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name not in COMMANDS:
@@ -116,13 +118,16 @@ def _misuse(error: typer.TyperException) -> UsageError:
     message = error.format_message()
     if message.startswith("Usage:"):
         message = "Missing command."
-    stop = "" if message.endswith((".", "?", ")")) else "."
+    stop = "" if message.endswith((".", "?")) else "."
     return UsageError(f"{message}{stop} See `{command} --help`.")
 
 
 def main() -> NoReturn:
+    # Most of a short command's time goes on imports, which make many objects and no garbage.
+    gc.set_threshold(100_000)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     output.prepare_streams()
     status = dispatch(sys.argv[1:])
     output.emit("", end="")
+    gc.freeze()
     sys.exit(status)

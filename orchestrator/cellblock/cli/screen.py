@@ -14,6 +14,7 @@ from cellblock.cli.live import activity, line
 from cellblock.cli.progress import brief, trouble
 from cellblock.cli.transcript import shown
 from cellblock.core import events
+from cellblock.core.cells import CellResult
 from cellblock.core.results import LIVE
 from cellblock.core.tree import Tree
 from cellblock.reports.inert import inert
@@ -100,9 +101,16 @@ class Screen:
                     self._reply(self._streamed[: self._streamed.rfind("\n") + 1])
             case events.ModelReplied():
                 self._end_reply(event.message.text)
-            case events.ModelFailed() | events.StepInterrupted():
+            case events.ModelFailed():
                 self._end_reply(self._streamed)
-                self._aside(trouble(event) or "interrupted", "yellow")
+                self._aside(
+                    "" if event.error == "It was interrupted." else trouble(event), "yellow"
+                )
+            case events.StepInterrupted():
+                self._end_reply(self._streamed)
+                self._aside("interrupted", "yellow")
+            case events.CellEnded(result=CellResult(status="interrupted", restarted=False)):
+                self._block(event.result.stdout, OUTPUT_LINES, "│ ", "dim")
             case events.CellStarted():
                 self._purpose = event.purpose
                 if event.purpose != "setup":
