@@ -74,10 +74,9 @@ export async function patiently(signal, attempt) {
       reached();
       return value;
     } catch (error) {
-      signal.throwIfAborted();
-      if (!(error instanceof Away)) {
+      if (signal.aborted || !(error instanceof Away)) {
         reached();
-        throw error;
+        throw signal.reason ?? error;
       }
       announce("away", error.message);
     }

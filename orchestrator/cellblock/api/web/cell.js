@@ -15,7 +15,7 @@ export function cell(entry) {
   const label = [h("span.mono", entry.cell), entry.purpose !== "step" && h("span", entry.purpose), state, took];
   const body = () => h("div", code(entry.code), requests, result);
   const node = fold([label, h("time", clock(entry.time))], body, entry.purpose !== "setup");
-  node.className = "cell";
+  node.className = `cell ${entry.purpose}`;
   return updating(node, () => {
     const ending = entry.result?.status ?? "running";
     setStatus(state, ending, ENDINGS[ending] ?? ending);
@@ -28,7 +28,7 @@ export function cell(entry) {
 
 function outputs(result) {
   return [
-    result.notices?.map((notice) => h("p.notice", notice)),
+    h("p.notice", result.notices?.join(" ")),
     ["stdout", "stderr", "value", "traceback"].map((kind) => result[kind] && output(result[kind], kind)),
     result.images?.map(({ media_type, data }) =>
       h("img", { src: `data:${media_type};base64,${data}`, alt: "An image that the cell displayed" }),

@@ -45,7 +45,7 @@ export function findingCard(finding, change, settled) {
       "div.text",
       h("h3", badge(finding), state && h("span.badge.state", state), words(title)),
       h("p.mono", source && h("span.muted", `${source} `), place(finding)),
-      h("p.muted", h("span.proof", { "data-proof": proof }, evidence), " · ", joined(`from ${ORIGINS[origin]}`, rule)),
+      h("p.muted", h("span.proof", { "data-proof": proof }, evidence), " · ", joined(`from ${ORIGINS[origin]}`, rule !== origin && rule)),
       detail.trim() && prose(detail),
       test && h("p", h("span.muted", "Test "), h("code", test)),
     ),

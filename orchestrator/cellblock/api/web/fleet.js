@@ -19,7 +19,7 @@ function tiles(fleet, nodes, engines) {
     tile("Slots", fleet.running, `${count(sum(nodes, "pending_cells"), "cell")} running`, slots),
     tile("Sandboxes", sum(engines, "held"), `${number(fleet.waiting)} waiting with no slot`, sum(engines, "max_sandboxes")),
     tile("Queue", fleet.queued, `${count(fleet.jobs, "job")} under way`),
-    tile("Warm pool", sum(engines, "warm"), "sandboxes ready to take"),
+    tile("Warm pool", sum(engines, "warm"), "ready to be taken"),
   );
 }
 

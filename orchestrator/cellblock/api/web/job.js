@@ -34,6 +34,23 @@ export async function jobPage(view, id, signal) {
     for (const part of [head, side, stage.firstChild]) part.update(session);
   }
 
+  /** On a narrow screen the pane is below the outline. */
+  function turn() {
+    draw();
+    stage.scrollIntoView({ block: "nearest" });
+  }
+
+  function take(events) {
+    for (const event of events) tree.apply(event);
+    if (shown === undefined) draw();
+    else drawSoon();
+  }
+
+  async function loadReport() {
+    job.report = await load(`jobs/${id}/report`, signal);
+    Object.assign(job, job.report.result);
+  }
+
   function reveal(finding) {
     history.pushState(null, "", reportLink(id));
     draw();
@@ -45,20 +62,17 @@ export async function jobPage(view, id, signal) {
   const whileLive = AbortSignal.any([signal, live.signal]);
   const ticking = setInterval(drawSoon, 1000);
   whileLive.addEventListener("abort", () => clearInterval(ticking));
-  addEventListener("hashchange", draw, { signal });
-  fill(view, h("div.job", head, side, stage));
-  draw();
+  addEventListener("hashchange", turn, { signal });
+  fill(view, h(job.kind === "audit" ? "div.job.audit" : "div.job", head, side, stage));
+  head.update();
   // An audit's work is in other jobs, so its own log tells little until each of them ends.
   if (job.kind === "audit" && isLive(job.status)) {
     poll(`jobs/${id}`, whileLive, (now) => Object.assign(job, now)).catch(showProblem);
   }
   try {
-    await follow(id, signal, (events) => {
-      for (const event of events) tree.apply(event);
-      drawSoon();
-    });
-    job.report = await load(`jobs/${id}/report`, signal);
-    Object.assign(job, job.report.result);
+    if (!isLive(job.status)) await loadReport();
+    await follow(id, isLive(job.status), signal, take);
+    if (!job.report) await loadReport();
   } finally {
     live.abort();
     draw();

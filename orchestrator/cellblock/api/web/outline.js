@@ -2,7 +2,7 @@
 
 import { h, keyed, updating, write } from "./dom.js";
 import { badge, place, ranked, tally, unfixed } from "./findings.js";
-import { cost, count, elapsed, tokens } from "./format.js";
+import { cost, count, elapsed, joined, spent, tokens } from "./format.js";
 import { reportLink, sessionLink } from "./links.js";
 import { words } from "./text.js";
 import { arrowKeys, setStatus } from "./widgets.js";
@@ -17,7 +17,7 @@ export function outline(job, tree, reveal) {
   const showFindings = keyed(found, (finding) => findingRow(finding, job, reveal));
   const report = h("a.row.to-report", { href: reportLink(job.id) }, h("strong", "Report"), summary);
   const columns = ["Session", "Status", "Time", "Tokens", "Cost"].map((name) => h("span", name));
-  const sessions = h("nav.box.tree", { "aria-label": "Sessions" }, h("div.row.columns", { "aria-hidden": "true" }, columns), rows);
+  const sessions = h("nav.box.tree", { "aria-label": "Sessions", hidden: true }, h("div.row.columns", { "aria-hidden": "true" }, columns), rows);
   const findings = h("nav.box.gravest", { "aria-label": "Report and findings" }, report, found);
 
   return updating(arrowKeys(h("div.outline", sessions, findings)), (session) => {
@@ -36,14 +36,16 @@ export function outline(job, tree, reveal) {
 
 function sessionRow(session, tabStop, chosen) {
   const [guides, state, time, used, price] = [h("span.guides"), h("span.status"), h("span"), h("span"), h("span")];
-  const name = h("span.name", guides, h(session.model ? "span.agent" : "span", session.name));
+  // Long names, such as those of proofs, differ at their ends, so the middle gives way.
+  const name = h(session.model ? "span.name.agent" : "span.name", guides, h("span.start", session.name.slice(0, -4)), session.name.slice(-4));
   const row = h("a.row", { href: sessionLink(session.id), title: session.name }, name, state, time, used, price);
   let drawn = "";
   return updating(row, () => {
     const lines = branches(session);
     if (lines.join() !== drawn) guides.replaceChildren(...lines.map((line) => h(`i.${line}`)));
     drawn = lines.join();
-    if (state.dataset.status !== session.status) setStatus(state, session.status);
+    setStatus(state, session.status);
+    row.ariaLabel = joined(session.name, session.parent && `child of ${session.parent.name}`, session.status, spent(session.usage));
     write(time, elapsed(session.started, session.ended));
     write(used, tokens(session.usage));
     write(price, cost(session.usage));

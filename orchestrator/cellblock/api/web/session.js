@@ -39,15 +39,20 @@ function transcript(session) {
   const latest = h("button.latest", { hidden: true, onclick: showLatest }, "Jump to the latest");
   const attributes = { tabindex: 0, role: "group", "aria-label": "Transcript", onscroll };
   const scroller = h("div.scroller", attributes, earlier, list);
-  let [from, to, version] = [0, 0, null];
+  let [from, to, top, version] = [0, 0, 0, null];
   let following = isLive(session.status) || entries.length > WINDOW;
 
   const atEnd = () => scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
 
   function onscroll() {
     if (!following && atEnd() && to < entries.length) draw(from, to + WINDOW);
-    following = atEnd() && (following || to >= entries.length);
-    latest.hidden = following || (to >= entries.length && !isLive(session.status));
+    following = atEnd() ? following || to >= entries.length : following && scroller.scrollTop >= top;
+    top = scroller.scrollTop;
+    offerLatest();
+  }
+
+  function offerLatest() {
+    latest.hidden = following || (to >= entries.length && (atEnd() || !isLive(session.status)));
   }
 
   function draw(start, end) {
@@ -65,7 +70,7 @@ function transcript(session) {
   }
 
   function showLatest() {
-    [following, version, latest.hidden] = [true, null, true];
+    [following, version] = [true, null];
     update();
     scroller.focus();
   }
@@ -73,12 +78,21 @@ function transcript(session) {
   function update() {
     if (version === session.transcript.version) return;
     version = session.transcript.version;
-    if (!following) return draw(from, Math.max(to, from + 2 * WINDOW));
-    draw(entries.length - WINDOW, entries.length);
-    scroller.scrollTop = scroller.scrollHeight;
+    if (following) draw(entries.length - WINDOW, entries.length);
+    else draw(from, Math.max(to, from + 2 * WINDOW));
+    stick();
+    offerLatest();
   }
 
-  // An image takes its room only once it has loaded.
-  list.addEventListener("load", () => following && scroller.scrollTo(0, scroller.scrollHeight), true);
+  function stick() {
+    if (!following) return;
+    scroller.scrollTop = scroller.scrollHeight;
+    top = scroller.scrollTop;
+  }
+
+  // Images and artifacts take their room late. Opening an entry is reading, so it ends following.
+  list.addEventListener("load", stick, true);
+  list.addEventListener("click", (event) => (following &&= !event.target.closest("summary, button")), true);
+  new ResizeObserver(stick).observe(scroller);
   return updating(h("div.transcript", scroller, latest), update);
 }

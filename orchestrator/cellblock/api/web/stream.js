@@ -7,7 +7,7 @@ const PAGE = 2500;
 const SILENT_SECONDS = 20;
 
 /** Give `take` each event once, in order and in batches, up to the job's end. */
-export async function follow(job, signal, take) {
+export async function follow(job, live, signal, take) {
   let cursor = 0;
   const advance = (events) => {
     if (!events.length) return;
@@ -20,6 +20,7 @@ export async function follow(job, signal, take) {
     if (page.ended) return;
     full = page.events.length === PAGE;
   }
+  if (!live) return;
   const attempt = (reached) => listen(`jobs/${job}/stream?after=${cursor}`, signal, advance, reached);
   do await visible();
   while (!(await patiently(signal, attempt)));

@@ -1,7 +1,7 @@
 // Small parts that several pages use.
 
 import { Problem } from "./api.js";
-import { fill, h, keyed, write } from "./dom.js";
+import { h, keyed, write } from "./dom.js";
 import { number } from "./format.js";
 
 let toastTimer;
@@ -55,7 +55,7 @@ export function confirmed(question, consequence, yes) {
 }
 
 export function setStatus(element, value, label = value.replaceAll("_", " ")) {
-  element.dataset.status = value;
+  if (element.dataset.status !== value) element.dataset.status = value;
   write(element, label);
   return element;
 }
@@ -89,7 +89,7 @@ export function paged(list, make, step) {
     [all, limit] = [items, upTo];
     show(all.slice(0, limit));
     more.hidden = all.length <= limit;
-    fill(more, `Show more (${number(all.length - limit)} left)`);
+    write(more, more.hidden ? "" : `Show more (${number(all.length - limit)} left)`);
   }
   update(all);
   return Object.assign(more, { update });
