@@ -35,6 +35,7 @@ def test_the_wheel_runs_the_example_outside_the_checkout(fleet, tmp_path):
     assert run(python, "-c", where, env=env).stdout.startswith(f"{packages}{os.sep}")
     command = prefix / "bin/cellblock"
     try:
+        assert run(command, "image", "build", env=env).stdout.startswith("cellblock-worker:")
         done = run(command, "review", "pricing", "--patch", "pricing.patch", "--json", env=env)
     finally:
         stopped = run(command, "down", env=env)

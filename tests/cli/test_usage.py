@@ -118,6 +118,7 @@ def test_misuse_is_still_one_json_object(here, inputs, monkeypatch, command, sai
 
 
 def test_an_unexpected_error_is_one_line_and_not_a_finding(here, monkeypatch):
+    monkeypatch.delenv("CELLBLOCK_DEBUG", raising=False)
     monkeypatch.setattr(listing.options, "connected", lambda: 1 / 0)
     done = here("ls")
     assert done.returncode == 3

@@ -7,7 +7,7 @@ from cellblock.cli import figures, output
 from cellblock.cli.delivery import say_artifacts
 from cellblock.cli.feed import Feed, Signals
 from cellblock.cli.following import submitted
-from cellblock.cli.keyboard import Absent, open_keyboard
+from cellblock.cli.keyboard import Absent, muted, open_keyboard
 from cellblock.cli.screen import Screen
 from cellblock.client.backend import Backend
 from cellblock.core import events
@@ -109,7 +109,7 @@ class Conversation:
     def _watch_turn(self) -> None:
         signals, stopping = self._signals, False
         signals.held = True
-        with self._screen.busy():
+        with muted(self._keyboard), self._screen.busy():
             while self._feed and not self._is_users_turn:
                 if signals.terminated:
                     raise KeyboardInterrupt

@@ -2,7 +2,9 @@
 
 import asyncio
 import sys
-from collections.abc import Callable
+import termios
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Protocol
 
 from prompt_toolkit import PromptSession
@@ -86,6 +88,22 @@ class Editor:
 
 def _new_line(event: KeyPressEvent) -> None:
     event.current_buffer.insert_text("\n")
+
+
+@contextmanager
+def muted(keyboard: Keyboard) -> Iterator[None]:
+    """Keys typed ahead wait for the prompt, since their echo would tear what is being redrawn."""
+    if not keyboard.echoes:
+        yield
+        return
+    before = termios.tcgetattr(sys.stdin)
+    termios.tcsetattr(
+        sys.stdin, termios.TCSANOW, [*before[:3], before[3] & ~termios.ECHO, *before[4:]]
+    )
+    try:
+        yield
+    finally:
+        termios.tcsetattr(sys.stdin, termios.TCSANOW, before)
 
 
 def open_keyboard() -> Keyboard:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import closing
 from typing import Annotated
 
 import typer
@@ -11,8 +12,8 @@ from pydantic import JsonValue
 from cellblock.cli import options, output
 from cellblock.core.errors import UsageError
 from cellblock.core.policy import Policy
-from cellblock.core.policy_files import load_policy
-from cellblock.core.settings import load_settings
+from cellblock.core.policy_files import load_policy, overridden
+from cellblock.core.settings import Settings, load_settings
 from cellblock.core.values import GIB, KIB, MIB
 
 app = typer.Typer()
@@ -34,11 +35,25 @@ def show(
     """Print every key of a policy, as TOML that --policy takes."""
     if name and named:
         raise UsageError("Name the policy once: as an argument, or with --policy.")
-    found = load_policy(name or named, overrides or (), load_settings().policy_folder)
+    settings, name = load_settings(), name or named
+    if settings.url:
+        found = overridden(_offered(name, settings), overrides or ())
+    else:
+        found = load_policy(name, overrides or (), settings.policy_folder)
     if as_json:
         output.emit_json(found.model_dump(mode="json"))
     else:
         output.emit("\n".join(_lines(found)).strip())
+
+
+def _offered(name: str | None, settings: Settings) -> Policy:
+    from cellblock.client.http import HttpBackend
+
+    with closing(HttpBackend(settings)) as backend:
+        offer = backend.offer()
+    if (found := offer.policies.get(name or offer.default_policy)) is None:
+        raise UsageError(f"The server has no policy {name!r}, only {', '.join(offer.policies)}.")
+    return found
 
 
 def _lines(policy: Policy) -> Iterator[str]:
