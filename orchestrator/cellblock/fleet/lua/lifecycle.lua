@@ -109,6 +109,13 @@ local function end_session(s, status, answer, error)
         kind = 'ended', sender = s.id, name = s.name, role = 'child',
         status = status, text = answer, error = error,
       })
+    elseif parent.status == 'waiting' and not parent.stop then
+      -- A deleted child sends no mail, but its end may still be what the parent waits for.
+      if parent.awaiting and can_collect(parent.awaiting) then
+        wake(parent, 'a deleted child ended')
+      elseif parent.engine then
+        set_idle(parent, parent.live == 0)
+      end
     end
   end
   j.live = j.live - 1

@@ -47,6 +47,8 @@ function ops.reserve(a, s)
     if most < alone then alone, tightest, why = most, ledger, name end
     if per_token > 0 then
       beside_others = math.min(beside_others, math.floor((left - held) / per_token))
+    elseif left < held then
+      beside_others = -1
     end
   end
   for _, ledger in ipairs(ledgers(s)) do
