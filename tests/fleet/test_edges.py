@@ -1,0 +1,38 @@
+"""Orders of events that are rare in a live fleet, played one step at a time."""
+
+from cellblock.core.events import ModelCalled
+from cellblock.core.policy import Policy
+from cellblock.core.results import Usage
+
+
+def parent_of_a_deleted_child_that_still_runs(bare):
+    bare.join()
+    bare.submit()
+    parent = bare.claim()
+    bare.spawn(parent, "a")
+    child = bare.claim()
+    parent.delete(child.id)
+    return parent, child
+
+
+def test_a_collect_is_woken_by_the_end_of_a_child_that_was_deleted(bare):
+    parent, child = parent_of_a_deleted_child_that_still_runs(bare)
+    assert parent.park([[child.id]])
+    child.finish("cancelled")
+    assert [id for _, id, _ in bare.sent] == [parent.id]
+
+
+def test_a_waiter_can_give_up_its_sandbox_once_its_deleted_child_has_ended(bare):
+    parent, child = parent_of_a_deleted_child_that_still_runs(bare)
+    assert parent.park()
+    child.finish("cancelled")
+    assert not bare.sent
+    assert bare.rows("e")["e1"]["idle"] == 1
+
+
+def test_calls_whose_output_is_free_still_wait_for_each_others_dollars(bare):
+    bare.join()
+    bare.submit(roots=2, policy=Policy().changed(budget={"max_usd": 1}))
+    called = ModelCalled(step=1, estimate=Usage(input_tokens=10))
+    outputs = [bare.claim().reserve(called, 100, 64, 0.6, 0) for _ in range(2)]
+    assert outputs == [100, 0]
