@@ -73,6 +73,9 @@ class SessionFolder:
         published = self.artifacts / PATCH
         with storing(published):
             if not self.patch.exists() or not self.patch.stat().st_size:
+                if self.published.exists() and published.is_file():
+                    published.unlink()
+                    self.published.unlink()
                 return
             if published.exists() and not self.published.exists():
                 published.rename(self.artifacts / f"written-{PATCH}")
@@ -84,6 +87,8 @@ class SessionFolder:
         parts = name.split("/")
         if any(part in ("", ".", "..") for part in parts) or not name.isprintable():
             raise RefusedArtifact("its path is not a plain relative one")
+        if parts[-1].startswith(".partial-"):
+            raise RefusedArtifact("the store keeps names that start with .partial- for itself")
         too_long = len(name.encode()) > 1024 or any(len(part.encode()) > 255 for part in parts)
         if too_long or len(parts) > MAX_DEPTH:
             raise RefusedArtifact("its path is too long")
