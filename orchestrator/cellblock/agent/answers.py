@@ -14,7 +14,7 @@ from cellblock.core.errors import RequestFailed
 
 MAX_SCHEMA_CHARS = 32768
 SECONDS = 10
-FENCED = re.compile(r"```(?:json)?\s*\n(.*)\n\s*```", re.DOTALL)
+FENCED = re.compile(r"```(?:json)?[ \t\r]*\n(.*)```", re.DOTALL)
 
 
 def check_schema(schema: Any) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 
 from pydantic import JsonValue, ValidationError
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from cellblock.agent.activation import Activation
 from cellblock.agent.handlers.call import Call, Later, Waiting
@@ -22,7 +22,7 @@ from cellblock.sandbox.frames import Request
 
 MAX_ARGUMENT_BYTES = 512 * KIB
 MAX_LOGGED_BYTES = 64 * MIB
-"""The arguments of all of a session's requests, which the log keeps."""
+"""The arguments and replies of all of a session's requests, which the log keeps."""
 MAX_REFUSED = 1000
 """A sandbox that goes this far past `requests_per_cell` is flooding."""
 MAX_SLOW = 256
@@ -64,7 +64,9 @@ class Gate:
         if state.requests_in_cell >= limit:
             return Denied(f"A cell may make {limit} requests (limits.requests_per_cell).")
         if state.request_bytes + size > MAX_LOGGED_BYTES:
-            return Denied(f"A session's requests may hold {MAX_LOGGED_BYTES // MIB} MiB in all.")
+            return Denied(
+                f"A session's requests and replies may hold {MAX_LOGGED_BYTES // MIB} MiB."
+            )
         if size > MAX_ARGUMENT_BYTES:
             return RequestFailed(f"A request may hold {MAX_ARGUMENT_BYTES // KIB} KiB. Use a file.")
         if request.name not in REQUESTS:
@@ -129,6 +131,8 @@ class Gate:
             self.waiting[id] = outcome
         elif isinstance(outcome, Later):
             self._start(id, call, outcome)
+        elif not _fits_log(outcome):
+            self._refuse(id, RequestFailed("The reply is nested too deeply, or is not valid JSON."))
         else:
             name = self._session.state.kernel.requests[id][0].name
             read = tuple(call.read)
@@ -166,3 +170,12 @@ class Gate:
         if session.sandbox:
             session.sandbox.ack(session.state.kernel.frame)
             session.sandbox.reply(settled.request, settled.outcome, settled.value, settled.error)
+
+
+def _fits_log(value: JsonValue) -> bool:
+    """The log's reader stops at 200 levels, and a job with an unreadable event could never end."""
+    try:
+        from_json(to_json({"value": value}))
+    except ValueError:
+        return False
+    return True

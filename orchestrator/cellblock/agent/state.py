@@ -146,6 +146,7 @@ class SessionState:
                 kernel.cell = OpenCell(event, time)
                 self.cells += 1
                 self.requests_in_cell = self.restarts_since_cell = 0
+                self._time_collecting(time)
             case events.CellEnded():
                 kernel.frame = event.frame or kernel.frame
                 self._end_cell(event.result)
@@ -158,6 +159,7 @@ class SessionState:
                 self._time_collecting(time)
             case events.RequestSettled():
                 made, _ = kernel.requests.pop(event.request)
+                self.request_bytes += len(to_json(event.value))
                 self._read(event.read)
                 self._time_collecting(time)
                 if (
@@ -187,7 +189,7 @@ class SessionState:
                 while self.calls:
                     self._answer(CellResult(status="unknown", notices=("This was not run.",)))
                 self._lose_kernel("This is a new sandbox, because you had finished.")
-                self.kernel = KernelState()
+                self.kernel, self.failed_setup = KernelState(), None
 
     def _apply_to_plans(self, event: Event, time: float) -> None:
         match event:

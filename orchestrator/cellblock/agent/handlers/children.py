@@ -27,7 +27,7 @@ def spawn(call: Call, request: requests.Spawn) -> JsonValue:
     if request.output is not None:
         check_schema(request.output)
     id = session_id(session.job, session.id, call.id)
-    name = request.name or f"child-{id[-4:]}"
+    name = request.name or f"child-{id[-8:]}"
     spec = SessionSpec(
         name=name,
         prompt=request.prompt,
@@ -80,7 +80,9 @@ def list_children(call: Call, request: requests.ListChildren) -> JsonValue:
 def collect(call: Call, request: requests.Collect) -> JsonValue | Waiting:
     children = call.session.lease.children()
     if request.children is not None:
-        children = [_find(children, handle) for handle in request.children]
+        # Each once, or a short request could ask for one long answer 100,000 times.
+        found = (_find(children, handle) for handle in dict.fromkeys(request.children))
+        children = list({child.id: child for child in found}.values())
     live = [child.id for child in children if child.status in LIVE]
     deadline = None if request.timeout is None else call.made_at + request.timeout
     if live and (deadline is None or call.session.lease.now() < deadline):
