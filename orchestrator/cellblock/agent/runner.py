@@ -71,6 +71,9 @@ def _complete(session: Activation, kernel: Kernel, answer: str) -> bool:
     if session.state.has_spawned and session.state.kernel.frame > frame:
         return False
     kernel.guarded(kernel.workplace.save_patch)
+    if session.spec.cells is None and session.state.unread:
+        # It came with a commit, so the fleet counts it as seen and would not refuse.
+        return False
     kernel.workplace.save_exports()
     session.folder.publish_patch()
     # The container is removed as soon as the session has ended, and no attachment may be open.
