@@ -22,7 +22,10 @@ PATIENCE_MS = 90_000
 expect.set_options(timeout=PATIENCE_MS)
 
 MARKUP = '<img src="/planted" onerror="document.title=1"><b id="planted">bold</b>'
-PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+PIXEL = (  # A PNG of one pixel.
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAA"
+    "DUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+)
 ARTIFACT = "site/a #1?.html"
 WORK = f"""
 import base64, pathlib
@@ -202,7 +205,7 @@ def test_what_a_session_wrote_stays_text_and_its_artifact_downloads(site, visit,
     assert fits(page)
 
 
-def test_a_chat_is_written_to_and_cancelled(site, visit, owner):
+def test_a_chat_is_written_to_cancelled_and_followed_up(site, visit, owner):
     model = site.fleet.provider.model(lambda talk: f"I heard: {talk.last}")
     job = site.submit(owner, prompt="Hello.", model=model, interactive=True)
     page = visit(f"jobs/{job}")
@@ -220,6 +223,14 @@ def test_a_chat_is_written_to_and_cancelled(site, visit, owner):
     page.get_by_role("button", name="Cancel the job").click()
     expect(job_status(page)).to_have_text("cancelled")
     assert site.fleet.wait(job).status == "cancelled"
+
+    page.get_by_placeholder("Follow up").fill("Once more.")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("link", name="an earlier job")).to_be_visible()
+    expect(page.locator(".reply .prose")).to_contain_text(["Once more."])
+    page.get_by_role("button", name="Cancel session").click()
+    page.get_by_role("button", name="Cancel the session").click()
+    expect(page.locator(".end")).to_contain_text("cancelled")
 
 
 def test_a_report_has_proof_checks_coverage_and_repositories(site, visit, owner):

@@ -21,8 +21,9 @@ class Site:
     def start(self):
         """After a stop, on the same port."""
         command = self.fleet.command("serve", "--port", self.port)
+        env = self.fleet.env | {"CELLBLOCK_API_MODELS": "compat:*"}
         with self.log.open("w") as log:
-            self.server = subprocess.Popen(command, env=self.fleet.env, stdout=log, stderr=log)
+            self.server = subprocess.Popen(command, env=env, stdout=log, stderr=log)
 
         def address():
             assert self.server.poll() is None, self.log.read_text()

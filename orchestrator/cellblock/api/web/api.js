@@ -56,7 +56,9 @@ const sleep = (seconds) => new Promise((wake) => setTimeout(wake, seconds * 1000
 
 export async function visible() {
   while (document.hidden) {
-    await new Promise((wake) => document.addEventListener("visibilitychange", wake, { once: true }));
+    await new Promise((wake) =>
+      document.addEventListener("visibilitychange", wake, { once: true })
+    );
   }
 }
 

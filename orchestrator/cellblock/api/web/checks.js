@@ -31,7 +31,8 @@ export function checks(all) {
   const rows = [...Map.groupBy(all, (check) => check.name)].flatMap(([name, named]) => {
     const columns = sides.map((side) => named.filter((check) => check.side === side));
     const length = Math.max(...columns.map((column) => column.length));
-    const row = (_, at) => h("tr", h("th", { scope: "row" }, name), columns.map((column) => outcome(column[at])));
+    const row = (_, at) =>
+      h("tr", h("th", { scope: "row" }, name), columns.map((column) => outcome(column[at])));
     return Array.from({ length }, row);
   });
   const headings = sides.length > 1 ? Object.values(SIDES) : ["Result"];
@@ -45,7 +46,10 @@ export function coverage(all) {
   const groups = Map.groupBy([...skipped, ...examined], (row) => `${row.status} ${row.reason}`);
   const group = (rows) => {
     const [{ status: how, reason }] = rows;
-    const label = [h(how === "skipped" ? "span.warn" : "span.good", `${number(rows.length)} ${how}`), reason && `: ${reason}`];
+    const label = [
+      h(how === "skipped" ? "span.warn" : "span.good", `${number(rows.length)} ${how}`),
+      reason && `: ${reason}`,
+    ];
     const paths = () => {
       const list = h("ul.paths.mono");
       const more = paged(list, (row) => h("li", row.path), 500);
@@ -79,7 +83,9 @@ export function repositories() {
     const done = rows.filter((each) => each.status === "completed");
     const all = count(rows.length, "repository", "repositories");
     found = findings && Map.groupBy(findings, (finding) => finding.source);
-    heading.textContent = findings ? `${number(done.length)} of ${all} gone through` : `${all} ended so far`;
+    heading.textContent = findings
+      ? `${number(done.length)} of ${all} gone through`
+      : `${all} ended so far`;
     node.hidden = !rows.length;
     more.update([...rows.filter((each) => each.status !== "completed"), ...done]);
   };

@@ -9,7 +9,12 @@ import { action } from "./widgets.js";
 const drafts = new Map();
 
 export function composer(session, tree) {
-  const box = h("textarea", { rows: 1, "aria-label": `Message to ${session.name}`, onkeydown, oninput });
+  const box = h("textarea", {
+    rows: 1,
+    "aria-label": `Message to ${session.name}`,
+    onkeydown,
+    oninput,
+  });
   box.value = drafts.get(session.id) ?? "";
   const button = action("button.primary", "Send", send);
 

@@ -58,7 +58,9 @@ export function whenChanged(element) {
 export function keyed(parent, make, key = (item) => item) {
   let rows = new Map();
   return (items) => {
-    const next = new Map(items.map((item) => [key(item), rows.get(key(item)) ?? { node: make(item) }]));
+    const next = new Map(
+      items.map((item) => [key(item), rows.get(key(item)) ?? { node: make(item) }]),
+    );
     for (const [id, row] of rows) if (!next.has(id)) row.node.remove();
     let place = parent.firstChild;
     for (const item of items) {

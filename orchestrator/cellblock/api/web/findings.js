@@ -23,16 +23,19 @@ export const unfixed = (findings) => findings.filter((finding) => finding.state 
 export function ranked(findings) {
   const proofs = Object.keys(PROOFS);
   const rank = ({ state, severity, proof }) =>
-    ["known", "fixed"].indexOf(state) * 100 + SEVERITIES.indexOf(severity) * 10 + proofs.indexOf(proof);
+    ["known", "fixed"].indexOf(state) * 100 + SEVERITIES.indexOf(severity) * 10 +
+    proofs.indexOf(proof);
   return findings.toSorted((one, other) => rank(one) - rank(other));
 }
 
 export function tally(findings) {
-  const of = (severity) => unfixed(findings).filter((finding) => finding.severity === severity).length;
+  const of = (severity) =>
+    unfixed(findings).filter((finding) => finding.severity === severity).length;
   return SEVERITIES.filter(of).map((severity) => `${number(of(severity))} ${severity}`).join(", ");
 }
 
-export const verdict = (findings) => `${count(unfixed(findings).length, "finding")}: ${tally(findings)}`;
+export const verdict = (findings) =>
+  `${count(unfixed(findings).length, "finding")}: ${tally(findings)}`;
 
 export function findingCard(finding, change, settled) {
   const { title, state, source, proof, origin, rule, detail, test, reproducer } = finding;
@@ -45,7 +48,12 @@ export function findingCard(finding, change, settled) {
       "div.text",
       h("h3", badge(finding), state && h("span.badge.state", state), words(title)),
       h("p.mono", source && h("span.muted", `${source} `), place(finding)),
-      h("p.muted", h("span.proof", { "data-proof": proof }, evidence), " · ", joined(`from ${ORIGINS[origin]}`, rule !== origin && rule)),
+      h(
+        "p.muted",
+        h("span.proof", { "data-proof": proof }, evidence),
+        " · ",
+        joined(`from ${ORIGINS[origin]}`, rule !== origin && rule),
+      ),
       detail.trim() && prose(detail),
       test && h("p", h("span.muted", "Test "), h("code", test)),
     ),
@@ -57,7 +65,9 @@ export function findingCard(finding, change, settled) {
 }
 
 function numbered({ old_start: before, new_start: after, lines }) {
-  return lines.map((text) => [text[0] === "+" ? null : before++, text[0] === "-" ? null : after++, text]);
+  return lines.map((
+    text,
+  ) => [text[0] === "+" ? null : before++, text[0] === "-" ? null : after++, text]);
 }
 
 /** The change around the finding's line, if that is in the diff. */
@@ -69,8 +79,16 @@ function diff(finding, change) {
   if (at < 0) return null;
   const lines = rows.slice(Math.max(at - CONTEXT, 0), at + CONTEXT).map(([before, after, text]) => {
     const kind = { "+": "added", "-": "removed" }[text[0]] ?? "same";
-    const cells = [before, after, text[0], text.slice(1, 301).replace(/\r$/, "") + (text[301] ? "…" : "")];
-    return h(`tr.${kind}${after === finding.line ? ".marked" : ""}`, cells.map((cell) => h("td", cell)));
+    const cells = [
+      before,
+      after,
+      text[0],
+      text.slice(1, 301).replace(/\r$/, "") + (text[301] ? "…" : ""),
+    ];
+    return h(
+      `tr.${kind}${after === finding.line ? ".marked" : ""}`,
+      cells.map((cell) => h("td", cell)),
+    );
   });
   return h("table.diff", { "aria-label": "Diff around the finding" }, h("tbody", lines));
 }

@@ -17,7 +17,12 @@ function tiles(fleet, nodes, engines) {
   return h(
     "dl.tiles",
     tile("Slots", fleet.running, `${count(sum(nodes, "pending_cells"), "cell")} running`, slots),
-    tile("Sandboxes", sum(engines, "held"), `${number(fleet.waiting)} waiting with no slot`, sum(engines, "max_sandboxes")),
+    tile(
+      "Sandboxes",
+      sum(engines, "held"),
+      `${number(fleet.waiting)} waiting with no slot`,
+      sum(engines, "max_sandboxes"),
+    ),
     tile("Queue", fleet.queued, `${count(fleet.jobs, "job")} under way`),
     tile("Warm pool", sum(engines, "warm"), "ready to be taken"),
   );
@@ -42,10 +47,23 @@ function nodeRow(node, engine) {
 
 function nodeTable(nodes, engines) {
   if (!nodes.length) {
-    const remedy = ["A local fleet starts one with its next job. Otherwise run ", h("code", "cellblock node"), "."];
+    const remedy = [
+      "A local fleet starts one with its next job. Otherwise run ",
+      h("code", "cellblock node"),
+      ".",
+    ];
     return h("p.empty", "No node is running. ", remedy);
   }
-  const headings = ["Node", "Status", "Engine", ">Slots", ">Sandboxes", ">Warm", ">Memory", ">Oldest kernel"];
+  const headings = [
+    "Node",
+    "Status",
+    "Engine",
+    ">Slots",
+    ">Sandboxes",
+    ">Warm",
+    ">Memory",
+    ">Oldest kernel",
+  ];
   return table(headings, h("tbody", nodes.map((node) => nodeRow(node, engines[node.engine]))));
 }
 

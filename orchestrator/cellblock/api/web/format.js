@@ -7,7 +7,8 @@ const DATE = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle
 
 export const now = () => Date.now() / 1000;
 export const number = (value) => GROUPED.format(value);
-export const count = (value, noun, plural = `${noun}s`) => `${number(value)} ${value === 1 ? noun : plural}`;
+export const count = (value, noun, plural = `${noun}s`) =>
+  `${number(value)} ${value === 1 ? noun : plural}`;
 export const clock = (time) => CLOCK.format(time * 1000);
 export const date = (time) => DATE.format(time * 1000);
 export const joined = (...parts) => parts.filter(Boolean).join(" · ");

@@ -8,7 +8,7 @@ import { outline } from "./outline.js";
 import { reportPane } from "./report.js";
 import { sessionPane } from "./session.js";
 import { follow } from "./stream.js";
-import { Tree, isLive } from "./tree.js";
+import { isLive, Tree } from "./tree.js";
 import { action, confirmed, setStatus, showProblem, toast } from "./widgets.js";
 
 const DRAW_MS = 100;
@@ -22,7 +22,8 @@ export async function jobPage(view, id, signal) {
   /** A run opens on its session, and other jobs on their report. */
   function chosen() {
     const { part } = route();
-    return (part ? tree.sessions.get(`${id}-${part}`) : job.kind === "run" && tree.roots[0]) || null;
+    return (part ? tree.sessions.get(`${id}-${part}`) : job.kind === "run" && tree.roots[0]) ||
+      null;
   }
 
   function draw() {
@@ -83,12 +84,24 @@ function heading(job, tree) {
   const [state, figures] = [h("span.status"), h("dl.figures")];
   const showFigures = whenChanged(figures);
   const cancel = action("button.danger", "Cancel job", async () => {
-    if (!(await confirmed("Cancel this job?", "Its sessions stop. It keeps its report.", "Cancel the job"))) return;
+    if (
+      !(await confirmed(
+        "Cancel this job?",
+        "Its sessions stop. It keeps its report.",
+        "Cancel the job",
+      ))
+    ) return;
     if (!(await post(`jobs/${job.id}/cancel`)).cancelled) toast("The job had ended.");
   });
-  const follows = job.follows && [" · follows ", h("a", { href: sessionLink(job.follows) }, "an earlier job")];
+  const follows = job.follows &&
+    [" · follows ", h("a", { href: sessionLink(job.follows) }, "an earlier job")];
   const about = h("p.muted", state, " · ", joined(job.kind, job.model, date(job.created)), follows);
-  const node = h("header.job-head", h("div.grow", h("h1", { title: job.title }, job.title || job.kind), about), figures, cancel);
+  const node = h(
+    "header.job-head",
+    h("div.grow", h("h1", { title: job.title }, job.title || job.kind), about),
+    figures,
+    cancel,
+  );
   return updating(node, () => {
     const settled = !isLive(job.status);
     const status = settled ? job.status : (tree.status ?? job.status);

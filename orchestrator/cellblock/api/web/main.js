@@ -1,6 +1,6 @@
 // Chooses the page from the address, and says how the server and the token stand.
 
-import { Problem, load, server } from "./api.js";
+import { load, Problem, server } from "./api.js";
 import { fill, h, write } from "./dom.js";
 import { homePage } from "./home.js";
 import { jobPage } from "./job.js";
@@ -10,9 +10,9 @@ import { forgetToken, keepToken, takeFromAddress, token } from "./token.js";
 
 const REFUSED = "The server refused the token: it is unknown or revoked. Paste another.";
 const NO_TOKEN = "That is not a token. A token starts with cbk_.";
-const [view, away, trail, owner, signOut] = ["view", "away", "trail", "owner", "sign-out"].map((id) =>
-  document.getElementById(id),
-);
+const [view, away, trail, owner, signOut] = ["view", "away", "trail", "owner", "sign-out"].map((
+  id,
+) => document.getElementById(id));
 
 /** Aborting it ends the requests, timers and listeners of the page that is shown. */
 let page = new AbortController();
@@ -64,12 +64,22 @@ async function navigate() {
 
 function showFailure(message) {
   leave();
-  const ways = h("div.actions", h("a.button", { href: "#/" }, "All jobs"), h("button", { onclick: navigate }, "Try again"));
-  fill(view, h("div.box.sign-in", h("h1", "This cannot be shown"), h("p", { role: "alert" }, message), ways));
+  const ways = h(
+    "div.actions",
+    h("a.button", { href: "#/" }, "All jobs"),
+    h("button", { onclick: navigate }, "Try again"),
+  );
+  fill(
+    view,
+    h("div.box.sign-in", h("h1", "This cannot be shown"), h("p", { role: "alert" }, message), ways),
+  );
 }
 
 server.addEventListener("refused", () => askForToken(REFUSED));
-server.addEventListener("away", ({ detail }) => write(away, detail && `${detail} What you see may be out of date. Trying again…`));
+server.addEventListener(
+  "away",
+  ({ detail }) => write(away, detail && `${detail} What you see may be out of date. Trying again…`),
+);
 signOut.addEventListener("click", () => askForToken());
 addEventListener("hashchange", navigate);
 navigate();

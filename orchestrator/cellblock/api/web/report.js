@@ -18,16 +18,50 @@ const ENDINGS = {
 
 /** `job.report` is there once the job has ended. The pane's `reveal` scrolls to a finding. */
 export function reportPane(job, tree) {
-  const [above, below, heading, cards, progress] = [h("div"), h("div"), h("h2"), h("div"), h("p.muted")];
+  const [above, below, heading, cards, progress] = [
+    h("div"),
+    h("div"),
+    h("h2"),
+    h("div"),
+    h("p.muted"),
+  ];
   const audited = repositories();
-  const more = paged(cards, (finding) => findingCard(finding, job.report?.change, Boolean(job.report)), 25);
-  const saves = Object.entries(FORMATS).map(([format, label]) =>
-    action("button.quiet", label, () => download(`jobs/${job.id}/reports/${format}`, `cellblock-${job.id}.${format}`)),
+  const more = paged(
+    cards,
+    (finding) => findingCard(finding, job.report?.change, Boolean(job.report)),
+    25,
   );
-  const downloads = h("div.actions", { role: "group", "aria-label": "Download" }, h("span.muted", "Download"), saves);
+  const saves = Object.entries(FORMATS).map(([format, label]) =>
+    action(
+      "button.quiet",
+      label,
+      () => download(`jobs/${job.id}/reports/${format}`, `cellblock-${job.id}.${format}`),
+    )
+  );
+  const downloads = h(
+    "div.actions",
+    { role: "group", "aria-label": "Download" },
+    h("span.muted", "Download"),
+    saves,
+  );
   const attributes = { tabindex: 0, role: "group", "aria-label": "Content of the report" };
-  const body = h("div.scroller.report", attributes, progress, above, audited, heading, cards, more, below);
-  const node = h("section.pane", { "aria-label": "Report" }, h("header.pane-head", h("h2.grow", "Report"), downloads), body);
+  const body = h(
+    "div.scroller.report",
+    attributes,
+    progress,
+    above,
+    audited,
+    heading,
+    cards,
+    more,
+    below,
+  );
+  const node = h(
+    "section.pane",
+    { "aria-label": "Report" },
+    h("header.pane-head", h("h2.grow", "Report"), downloads),
+    body,
+  );
   let [drawn, findings] = [null, []];
 
   function update() {

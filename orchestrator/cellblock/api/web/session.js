@@ -14,20 +14,44 @@ const WINDOW = 120;
 
 export function sessionPane(session, tree, signal) {
   const [state, figures] = [h("span.status"), h("span.muted.grow")];
-  const interrupt = action("button.quiet", "Interrupt", () => post(`sessions/${session.id}/interrupt`));
+  const interrupt = action(
+    "button.quiet",
+    "Interrupt",
+    () => post(`sessions/${session.id}/interrupt`),
+  );
   const cancel = action("button.quiet", "Cancel session", async () => {
-    if (!(await confirmed(`Cancel ${session.name}?`, "Its descendants stop too.", "Cancel the session"))) return;
+    if (
+      !(await confirmed(
+        `Cancel ${session.name}?`,
+        "Its descendants stop too.",
+        "Cancel the session",
+      ))
+    ) return;
     if (!(await post(`sessions/${session.id}/cancel`)).cancelled) toast("The session had ended.");
   });
-  const parts = [transcript(session), artifacts(session, signal), session.model && composer(session, tree)];
+  const parts = [
+    transcript(session),
+    artifacts(session, signal),
+    session.model && composer(session, tree),
+  ];
   const header = h("header.pane-head", h("h2", session.name), state, figures, interrupt, cancel);
-  return updating(h("section.pane", { "aria-label": `Session ${session.name}` }, header, parts), () => {
-    setStatus(state, session.status);
-    write(figures, joined(session.model ?? "script", elapsed(session.started, session.ended), spent(session.usage)));
-    interrupt.hidden = !session.model || session.status !== "running";
-    cancel.hidden = !isLive(session.status);
-    for (const part of parts) part?.update();
-  });
+  return updating(
+    h("section.pane", { "aria-label": `Session ${session.name}` }, header, parts),
+    () => {
+      setStatus(state, session.status);
+      write(
+        figures,
+        joined(
+          session.model ?? "script",
+          elapsed(session.started, session.ended),
+          spent(session.usage),
+        ),
+      );
+      interrupt.hidden = !session.model || session.status !== "running";
+      cancel.hidden = !isLive(session.status);
+      for (const part of parts) part?.update();
+    },
+  );
 }
 
 /** It follows the end while the reader is there, and holds still while they are not. */
@@ -46,7 +70,9 @@ function transcript(session) {
 
   function onscroll() {
     if (!following && atEnd() && to < entries.length) draw(from, to + WINDOW);
-    following = atEnd() ? following || to >= entries.length : following && scroller.scrollTop >= top;
+    following = atEnd()
+      ? following || to >= entries.length
+      : following && scroller.scrollTop >= top;
     top = scroller.scrollTop;
     offerLatest();
   }
@@ -92,7 +118,11 @@ function transcript(session) {
 
   // Images and artifacts take their room late. Opening an entry is reading, so it ends following.
   list.addEventListener("load", stick, true);
-  list.addEventListener("click", (event) => (following &&= !event.target.closest("summary, button")), true);
+  list.addEventListener(
+    "click",
+    (event) => (following &&= !event.target.closest("summary, button")),
+    true,
+  );
   new ResizeObserver(stick).observe(scroller);
   return updating(h("div.transcript", scroller, latest), update);
 }

@@ -1,6 +1,6 @@
 // A job's events: the past in pages, then server-sent events, resumed from the cursor.
 
-import { Away, Problem, load, patiently, reaching, request, visible } from "./api.js";
+import { Away, load, patiently, Problem, reaching, request, visible } from "./api.js";
 
 const PAGE = 2500;
 // The server speaks every 5 seconds, so this much silence is a dead connection.
@@ -14,16 +14,16 @@ export async function follow(job, live, signal, take) {
     cursor = events.at(-1).seq;
     take(events);
   };
-  for (let full = true; full; ) {
+  for (let full = true; full;) {
     const page = await load(`jobs/${job}/events?after=${cursor}&limit=${PAGE}`, signal);
     advance(page.events);
     if (page.ended) return;
     full = page.events.length === PAGE;
   }
   if (!live) return;
-  const attempt = (reached) => listen(`jobs/${job}/stream?after=${cursor}`, signal, advance, reached);
-  do await visible();
-  while (!(await patiently(signal, attempt)));
+  const attempt = (reached) =>
+    listen(`jobs/${job}/stream?after=${cursor}`, signal, advance, reached);
+  do await visible(); while (!(await patiently(signal, attempt)));
 }
 
 /** True at the job's end. False if the tab was hidden: a browser has only six connections a host. */

@@ -13,7 +13,8 @@ const KEYWORDS =
 const PYTHON = new RegExp(
   [
     /(?<comment>#.*)/.source,
-    /(?<string>"""[^]*?(?:"""|$)|'''[^]*?(?:'''|$)|"(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])*'?)/.source,
+    /(?<string>"""[^]*?(?:"""|$)|'''[^]*?(?:'''|$)|"(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])*'?)/
+      .source,
     `(?<keyword>\\b(?:${KEYWORDS.replaceAll(" ", "|")})\\b)`,
     /(?<number>\b\d[\w.]*)/.source,
   ].join("|"),
@@ -34,7 +35,10 @@ function coloured(source) {
 
 /** With what is in backticks as code, as in the reports. */
 export const words = (text) =>
-  text.split(/(?<!`)`([^`\n]{1,200})`(?!`)/).map((piece, index) => (index % 2 ? h("code", piece) : piece));
+  text.split(/(?<!`)`([^`\n]{1,200})`(?!`)/).map((
+    piece,
+    index,
+  ) => (index % 2 ? h("code", piece) : piece));
 
 /** Long text shows its head and tail until it is asked for. */
 function clipped(selector, text, render) {
@@ -44,7 +48,11 @@ function clipped(selector, text, render) {
   const lines = hidden.split("\n").length - 2;
   if (lines < 6 && hidden.length < 1000) return h(selector, render(text));
   const label = lines > 1 ? count(lines, "more line") : count(hidden.length, "more character");
-  const more = h("button.more", { onclick: () => fill(block, render(text)).focus() }, `Show ${label}`);
+  const more = h(
+    "button.more",
+    { onclick: () => fill(block, render(text)).focus() },
+    `Show ${label}`,
+  );
   const block = h(selector, { tabindex: "-1" }, render(head), more, render(tail));
   return block;
 }

@@ -17,7 +17,9 @@ const NOTES = {
   goal_ended: (event) => ["plain", `The goal is ${event.outcome}. ${event.reason ?? ""}`],
   heartbeat_set: ({ instruction, every }) => [
     "plain",
-    instruction ? `Heartbeat every ${duration(every)}: ${instruction}` : "The heartbeat is cancelled",
+    instruction
+      ? `Heartbeat every ${duration(every)}: ${instruction}`
+      : "The heartbeat is cancelled",
   ],
 };
 
@@ -39,11 +41,16 @@ export class Transcript {
   apply(event) {
     this.version++;
     const note = NOTES[event.type]?.(event);
-    if (["model_called", "model_replied", "model_failed", "step_interrupted", "session_ended"].includes(event.type)) {
+    if (
+      ["model_called", "model_replied", "model_failed", "step_interrupted", "session_ended"]
+        .includes(event.type)
+    ) {
       this.#dropDraft();
     }
     if (note) this.#add("note", event, { tone: note[0], text: note[1] });
-    for (const seq of event.read ?? []) change(this.#mail.get(seq), { isRead: true, told: event.text });
+    for (const seq of event.read ?? []) {
+      change(this.#mail.get(seq), { isRead: true, told: event.text });
+    }
     this.#applyToConversation(event);
     this.#applyToCells(event);
   }

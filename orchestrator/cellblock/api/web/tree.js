@@ -9,12 +9,16 @@ export const isLive = (status) => ["queued", "running", "waiting"].includes(stat
 
 /** One unknown price makes the sum unknown. */
 function add(one, other) {
-  const costs = [one, other].filter((usage) => total(usage) || usage.cost_usd).map((usage) => usage.cost_usd);
+  const costs = [one, other].filter((usage) => total(usage) || usage.cost_usd).map((usage) =>
+    usage.cost_usd
+  );
   return {
     input_tokens: one.input_tokens + other.input_tokens,
     output_tokens: one.output_tokens + other.output_tokens,
     cache_read_tokens: one.cache_read_tokens + other.cache_read_tokens,
-    cost_usd: costs.length && !costs.includes(null) ? costs.reduce((sum, each) => sum + each) : null,
+    cost_usd: costs.length && !costs.includes(null)
+      ? costs.reduce((sum, each) => sum + each)
+      : null,
   };
 }
 
@@ -48,11 +52,18 @@ export class Tree {
       case "session_queued":
         return Object.assign(session, { status: "queued", ended: null, error: null });
       case "session_started":
-        return Object.assign(session, { status: "running", started: session.started ?? event.time });
+        return Object.assign(session, {
+          status: "running",
+          started: session.started ?? event.time,
+        });
       case "session_waiting":
         return (session.status = "waiting");
       case "session_ended":
-        return Object.assign(session, { status: event.status, ended: event.time, error: event.error });
+        return Object.assign(session, {
+          status: event.status,
+          ended: event.time,
+          error: event.error,
+        });
       case "model_replied":
       case "model_failed":
       case "compacted":
@@ -72,7 +83,16 @@ export class Tree {
 
   #create({ session: id, name, parent_id, depth, model }) {
     const parent = this.sessions.get(parent_id);
-    const session = { id, name, parent, depth, model, status: "queued", usage: NO_USAGE, children: [] };
+    const session = {
+      id,
+      name,
+      parent,
+      depth,
+      model,
+      status: "queued",
+      usage: NO_USAGE,
+      children: [],
+    };
     session.transcript = new Transcript();
     this.sessions.set(id, session);
     (parent?.children ?? this.roots).push(session);

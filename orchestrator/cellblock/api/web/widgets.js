@@ -75,7 +75,7 @@ export function fold(label, make, open = false) {
 /** A heading that starts with `>` is of a column of numbers. */
 export function table(headings, body) {
   const cells = headings.map((name) =>
-    h(name[0] === ">" ? "th.num" : "th", { scope: "col" }, name.replace(/^>/, "")),
+    h(name[0] === ">" ? "th.num" : "th", { scope: "col" }, name.replace(/^>/, ""))
   );
   return h("table", h("thead", h("tr", cells)), body);
 }
@@ -101,7 +101,14 @@ export function arrowKeys(list) {
     if (event.altKey || event.ctrlKey || event.metaKey) return;
     const links = [...list.querySelectorAll("a")];
     const at = links.indexOf(document.activeElement);
-    const moves = { ArrowDown: at + 1, j: at + 1, ArrowUp: at - 1, k: at - 1, Home: 0, End: links.length - 1 };
+    const moves = {
+      ArrowDown: at + 1,
+      j: at + 1,
+      ArrowUp: at - 1,
+      k: at - 1,
+      Home: 0,
+      End: links.length - 1,
+    };
     if (!links[moves[event.key]]) return;
     event.preventDefault();
     links[moves[event.key]].focus();
