@@ -39,7 +39,7 @@ def run_session(session: Activation) -> None:
 
 def _drive(session: Activation, kernel: Kernel) -> None:
     spec, state = session.spec, session.state
-    if session.claim.fresh:
+    if state.frozen is None and not state.cells:
         _create_folder(session)
     if state.in_flight:
         error = "Its runner stopped during the call."
