@@ -1,8 +1,16 @@
 """Orders of events that are rare in a live fleet, played one step at a time."""
 
+from itertools import islice
+
+from cellblock.client.direct import DirectBackend
 from cellblock.core.events import ModelCalled
 from cellblock.core.policy import Policy
-from cellblock.core.results import Usage
+from cellblock.core.results import JobResult, Usage
+from cellblock.core.settings import Settings
+from cellblock.core.specs import JobRequest
+from cellblock.fleet.lease import JobLease
+from cellblock.jobs.intake import new_spec
+from tests.support.bare_fleet import POOL
 
 
 def parent_of_a_deleted_child_that_still_runs(bare):
@@ -36,3 +44,19 @@ def test_calls_whose_output_is_free_still_wait_for_each_others_dollars(bare):
     called = ModelCalled(step=1, estimate=Usage(input_tokens=10))
     outputs = [bare.claim().reserve(called, 100, 64, 0.6, 0) for _ in range(2)]
     assert outputs == [100, 0]
+
+
+def test_following_ends_at_the_last_event_of_a_job_that_the_store_could_not_take(
+    bare, redis, tmp_path
+):
+    backend = DirectBackend(Settings(home=tmp_path, redis_url=redis.url))
+    spec = new_spec(JobRequest(script="1"), backend.settings)
+    backend.store.add(spec)
+    bare.join()
+    bare.fleet.submit(spec, POOL)
+    node, id, epoch = bare.sent.pop()
+    lease = JobLease(bare, id, epoch)
+    lease.claim(node)
+    lease.finish(JobResult(id=id, kind="run", status="failed"), sealed=False)
+    *_, last = backend.events(id)
+    assert list(islice(backend.watch(id, last.seq, follow=True), 1)) == []

@@ -203,6 +203,8 @@ class DirectBackend:
                     return
                 if not fleet.progress([job]) and self.result(job).error == LOST:
                     raise FleetError(LOST)
+                if fleet.unsealed(job) and not fleet.read(job, after):
+                    return
                 yield None
         yield from map(parse_event, self.store.log(job, after))
 
