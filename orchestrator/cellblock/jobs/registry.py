@@ -9,6 +9,7 @@ WORKFLOWS = {
     "review": "cellblock.jobs.review.workflow:WORKFLOW",
     "audit": "cellblock.jobs.audit.workflow:WORKFLOW",
     "repository": "cellblock.jobs.audit.repository:WORKFLOW",
+    "refine": "cellblock.jobs.refine:WORKFLOW",
 }
 
 
