@@ -64,7 +64,8 @@ class Kernel:
         )
 
     def _prepare(self) -> None:
-        session, state, setup = self._session, self._session.state, self.workplace.setup_cells
+        session, state, check = self._session, self._session.state, self.workplace.skills_check
+        setup = (*session.spec.setup, check) if check else session.spec.setup
         sandbox = session.sandbox or self.workplace.create()
         while state.kernel.setup_done < len(setup) and not state.failed_setup:
             self._run(setup[state.kernel.setup_done], None, "setup")
@@ -72,6 +73,8 @@ class Kernel:
             state.failed_setup = None
             said = "\n".join([*failed.notices, failed.output])
             raise Ended("failed", f"Its sandbox could not be set up: {head_and_tail(said, 2000)}")
+        if check:
+            self.workplace.skills_passed()
         loss = state.loss or (session.spec.follows and "This is a new sandbox, for a new job.")
         told = [loss] if loss else []
         if not state.kernel.workspace_ready and not session.spec.internal:
@@ -159,6 +162,9 @@ class Kernel:
         if not self.drained():
             return
         session.commit()
+        if awaiting is None and session.state.unread:
+            # It came with a commit, so the fleet counts it as seen and would wake nobody for it.
+            return
         if sandbox:
             # First, since another runner may attach the moment that the session is parked.
             sandbox.ack(session.state.kernel.frame)

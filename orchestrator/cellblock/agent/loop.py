@@ -28,6 +28,8 @@ class AgentLoop:
         session, state = self._session, self._state
         if state.frozen is None:
             session.record(prompt.freeze(session, self._kernel.workplace, self._caller.window))
+            if self._kernel.workplace.skills_check:
+                self._kernel.ready()
         while True:
             session.check()
             if session.lease.interrupted:
@@ -101,7 +103,7 @@ class AgentLoop:
         session, state = self._session, self._state
         children = session.lease.children() if state.has_spawned else []
         busy = any(child.status in LIVE for child in children)
-        if reply.stop == "refusal" and not session.spec.interactive:
+        if reply.stop == "refusal" and not (session.spec.interactive or state.unread):
             raise Ended("failed", f"The model refused to go on. {reply.message.text}".strip())
         if self._news.tell_mail() or self._news.tell_heartbeat():
             return None

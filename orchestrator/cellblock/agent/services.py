@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from cellblock.core.policy import SandboxPolicy
@@ -43,3 +43,4 @@ class Services:
     mirror: Mirror
     threads: Executor
     """For model calls and slow host requests, so that a runner can go on reading its sandbox."""
+    sound_skills: set[int] = field(default_factory=set)

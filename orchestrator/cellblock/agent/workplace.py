@@ -59,10 +59,17 @@ class Workplace:
         )
 
     @cached_property
-    def setup_cells(self) -> list[str]:
-        return [
-            cell for cell in (skills.setup_cell(self.skills), *self._session.spec.setup) if cell
-        ]
+    def _skills_key(self) -> int:
+        return hash((self._session.policy.sandbox.image, *skills.skill_files(self.skills).items()))
+
+    @property
+    def skills_check(self) -> str:
+        """A cell that fails on a broken skill, unless this node has seen the same ones pass."""
+        passed = self._skills_key in self._session.services.sound_skills
+        return "" if passed else skills.setup_cell(self.skills)
+
+    def skills_passed(self) -> None:
+        self._session.services.sound_skills.add(self._skills_key)
 
     @property
     def source_tar(self) -> Path | None:

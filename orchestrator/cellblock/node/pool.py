@@ -8,11 +8,12 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from cellblock.core.errors import CellblockError, SandboxError, SandboxLost, UsageError
-from cellblock.core.policy import SandboxPolicy
+from cellblock.core.policy import Limits, SandboxPolicy
 from cellblock.core.values import MIB
 from cellblock.fleet.lease import SessionLease
 from cellblock.fleet.membership import Membership
 from cellblock.sandbox.engine import Engine
+from cellblock.sandbox.frames import Finished
 from cellblock.sandbox.image import ensure_image
 from cellblock.sandbox.sandbox import Sandbox
 
@@ -21,6 +22,7 @@ BOOTS_PER_CPU = 2
 REFILL_DELAY = 0.1
 """Seconds. A boot would otherwise take the CPU from the first cell of the sandbox just taken."""
 PING_SECONDS = 60
+WARM_UP_SECONDS = 30
 
 log = logging.getLogger(__name__)
 
@@ -143,6 +145,7 @@ class Pool:
                 return False
             try:
                 sandbox = self._boot(name, policy)
+                _exercise(sandbox)
             except CellblockError:
                 self._membership.doom_warm(name)
                 raise
@@ -167,3 +170,13 @@ class Pool:
     def close(self) -> None:
         self._closed = True
         self._taken.set()
+
+
+def _exercise(sandbox: Sandbox) -> None:
+    """A kernel's first cell takes several times as long as its second, so we run the first.
+
+    Its result is not acknowledged, so a session counts frames from 0 as usual, and ignores it.
+    """
+    sandbox.execute("warm-up", "print(end='')", Limits())
+    if not isinstance(sandbox.receive(WARM_UP_SECONDS), Finished):
+        raise SandboxLost("A warm sandbox did not run its first cell.")

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from functools import cache
 from pathlib import Path
 
 from cellblock.core.bundled import bundled
@@ -39,22 +38,16 @@ def load_skills(settings: Settings, grants: Grants) -> list[Skill]:
 
 
 def skill_files(skills: Sequence[Skill]) -> Mapping[str, bytes]:
-    """What to put under `SANDBOX_FOLDER` before the setup cell runs."""
-    return {f"{skill.name}/{path}": data for skill in skills for path, data in skill.files.items()}
+    """What to put under `SANDBOX_FOLDER`, which makes each package importable."""
+    files = {f"{s.name}/{path}": data for s in skills for path, data in s.files.items()}
+    return files | {f".modules/{s.module}": s.import_folder.encode() for s in skills if s.module}
 
 
 def setup_cell(skills: Sequence[Skill]) -> str:
     """A cell that imports each package, or fails. It binds no name. Empty if there are none."""
     packages = [(s.name, s.module, s.import_folder, s.functions) for s in skills if s.module]
-    if not packages:
-        return ""
-    # A long cell costs more than a long string, since IPython transforms each of its lines.
-    return f"exec({_installer() + f'install({packages!r})'!r}, {{}})"
-
-
-@cache
-def _installer() -> str:
-    return Path(__file__).with_name("skill_installer.py").read_text(encoding="utf-8")
+    checker = "__import__('cellblock_worker.kernel.skills').kernel.skills"
+    return f"{checker}.check_all({packages!r})" if packages else ""
 
 
 def _folders(settings: Settings) -> dict[str, Path]:

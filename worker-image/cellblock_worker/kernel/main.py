@@ -22,6 +22,7 @@ from cellblock_worker.jupyter import INSPECT, INTERRUPT, Connection, Message
 from cellblock_worker.kernel import inspection, scope, streams
 from cellblock_worker.kernel.channels import Channels
 from cellblock_worker.kernel.shell import IMAGE_TYPES, Compiler, Shell
+from cellblock_worker.kernel.skills import SkillFinder
 
 _CONFIG = {
     "HistoryManager": {"enabled": False, "hist_file": ":memory:"},
@@ -139,6 +140,7 @@ def run_kernel(connection: Connection, pipes: socket.socket) -> None:
     signal.signal(INTERRUPT, scope.on_interrupt)
     # Last, so that no file in the workspace stands in for a module that the kernel imports late.
     sys.path.append("")
+    sys.meta_path.insert(0, SkillFinder())
     channels.await_bridge()
     kernel.log.disabled = True
     kernel.start()  # type: ignore[no-untyped-call]

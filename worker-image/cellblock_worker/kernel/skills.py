@@ -1,23 +1,24 @@
-"""Runs in the kernel, as the text of the skills' setup cell. The host never imports it."""
+"""Importing the skills that the host has put in the sandbox."""
 
-import sys
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+
+MODULES = Path("/tmp/skills/.modules")
+"""A file for each skill's module, which holds the folder to import it from."""
 
 
 class SkillFinder:
     """Comes before sys.path, so that no file in /workspace can stand in for a skill."""
 
-    def __init__(self, folders: dict[str, str]) -> None:
-        self.folders = folders
-
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        return PathFinder.find_spec(name, [self.folders[name]]) if name in self.folders else None
+        if path is not None or not (MODULES / name).is_file():
+            return None
+        return PathFinder.find_spec(name, [(MODULES / name).read_text()])
 
 
-def install(packages: Sequence[tuple[str, str, str, Sequence[str]]]) -> None:
-    sys.meta_path.insert(0, SkillFinder({module: folder for _, module, folder, _ in packages}))
+def check_all(packages: Sequence[tuple[str, str, str, Sequence[str]]]) -> None:
     for skill, module, folder, functions in packages:
         if problem := check(module, folder, functions):
             raise ImportError(
