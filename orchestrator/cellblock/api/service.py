@@ -111,7 +111,7 @@ class Caller:
             entry = self.service.store.entry(job)
         except StoreError:
             return False
-        return entry is not None and entry.owner == self.owner
+        return entry is not None and entry.belongs_to(self.owner)
 
 
 async def _service(request: Request) -> Service:

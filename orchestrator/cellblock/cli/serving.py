@@ -37,7 +37,11 @@ def serve(
 @token.command()
 def create(
     owner: Annotated[
-        str, typer.Argument(metavar="OWNER", help="Tokens of one owner see the same jobs.")
+        str,
+        typer.Argument(
+            metavar="OWNER",
+            help="Tokens of one owner see the same jobs. `local` sees this command line's.",
+        ),
     ],
     as_json: options.Json = False,
 ) -> None:

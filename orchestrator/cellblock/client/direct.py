@@ -140,7 +140,7 @@ class DirectBackend:
         for id in self.store.job_ids():
             with suppress(StoreError):
                 entry = self.store.entry(id) if before is None or id < before else None
-                if entry and not entry.parent and owner in (None, entry.owner):
+                if entry and not entry.parent and (owner is None or entry.belongs_to(owner)):
                     yield entry.summary
 
     def result(self, job: str) -> JobResult:

@@ -93,6 +93,13 @@ class Link:
     def down(self) -> list[str]:
         """Cancel the local fleet's jobs, which keep their reports, and stop it. Gives their ids."""
         local = self._own()
+        try:
+            return self._cancel_all()
+        finally:
+            with local.lock:
+                local.stop()
+
+    def _cancel_all(self) -> list[str]:
         fleet = self.if_running()
         jobs = fleet.live_jobs() if fleet else []
         if fleet and (jobs or any(e.containers for e in fleet.overview().engines.values())):
@@ -102,8 +109,6 @@ class Link:
             deadline = time.monotonic() + CANCEL_SECONDS
             while set(jobs) & set(fleet.live_jobs()) and time.monotonic() < deadline:
                 time.sleep(0.05)
-        with local.lock:
-            local.stop()
         return jobs
 
     def _own(self) -> LocalFleet:

@@ -59,7 +59,7 @@ class Fleet:
         job = new_job(spec, pool=pool)
         return not self.connection.run("claim_tick", job=job, schedule=schedule, tick=tick).refused
 
-    def cancel(self, id: str, reason: str = "It was cancelled.") -> bool:
+    def cancel(self, id: str, reason: str = "Its owner stopped it.") -> bool:
         return not self.connection.run("cancel", target=id, reason=reason).refused
 
     def tell(self, session: str, text: str) -> bool:

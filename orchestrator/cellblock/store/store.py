@@ -31,12 +31,19 @@ if TYPE_CHECKING:
     from cellblock.core.specs import JobSpec
 
 
+LOCAL_OWNER = "local"
+"""To the API, the owner of the jobs that were submitted straight to the fleet."""
+
+
 class Entry(Open):
     """What a listing needs to know of a job."""
 
     summary: JobSummary
     owner: str | None = None
     parent: str | None = None
+
+    def belongs_to(self, owner: str) -> bool:
+        return owner == (self.owner or LOCAL_OWNER)
 
 
 class _Memo(Open):
