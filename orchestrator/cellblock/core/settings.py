@@ -45,6 +45,12 @@ class Settings(BaseSettings):
     idle_seconds: float = Field(default=300, gt=0)
     """How long a local fleet that was started on demand outlives its last job."""
     lease_seconds: float = Field(default=10, ge=1)
+    fleet_id: str | None = Field(default=None, pattern=r"^[a-z0-9][a-z0-9_-]*$")
+    """The label of a joined fleet's sandboxes, if its Redis has none yet. Default: random."""
+    health_file: Folder | None = None
+    """A file that a node touches each time that its fleet answers its beat."""
+    clear_on_stop: bool = False
+    """The last node to leave an engine removes the sandboxes that jobs still hold there."""
     retention_days: float | None = Field(default=None, gt=0)
     max_source: Size = 2**31
     """The most that a source may hold, whatever a policy's workspace allows."""

@@ -178,7 +178,7 @@ class Node:
             self.services.tools.close()
 
     def _engine_is_deserted(self) -> bool:
-        """Each node asks after it has retired, so of several that stop together the last sees it."""
+        """Each node asks after it has retired, so the last of several that stop sees it."""
         return self.membership.offer.engine not in self.fleet.overview(sandboxes=False).engines
 
 

@@ -39,6 +39,12 @@ class Reaper:
         doomed = {name for name, owner in journal.items() if owner.startswith("doomed")}
         wait([self._threads.submit(self._remove, name) for name in ours | doomed])
 
+    def clear(self) -> None:
+        """Remove every sandbox of this fleet. Their sessions find them lost when they go on."""
+        prefix = name_prefix(self._engine.fleet)
+        names = [name for name in self._engine.inventory() if name.startswith(prefix)]
+        wait([self._threads.submit(self._remove, name) for name in names])
+
     def _remove(self, name: str) -> None:
         try:
             self._engine.remove(name)

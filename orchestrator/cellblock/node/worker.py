@@ -40,7 +40,8 @@ def _stay_with(supervisor: socket.socket) -> None:
 def _place(settings: Settings, node: str, on_demand: str | None) -> Place:
     warm = DEFAULT_WARM if settings.warm is None and not on_demand else settings.warm
     if settings.redis_url:
-        return Place(node, settings.redis_url.get_secret_value(), served_pools(settings), warm=warm)
+        url = settings.redis_url.get_secret_value()
+        return Place(node, url, served_pools(settings), settings.fleet_id, warm)
     local = LocalFleet(settings)
     if not on_demand:
         with local.lock:
