@@ -1,5 +1,7 @@
 """`run`, `review` and `audit`."""
 
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Annotated
 
 import typer
@@ -10,6 +12,8 @@ from cellblock.cli.following import start
 from cellblock.core.specs import JobRequest
 
 app = typer.Typer()
+diverted = ContextVar[Callable[[JobRequest, Delivery, bool], None] | None]("diverted", default=None)
+"""`schedule add` takes the request that these commands would have started."""
 
 
 @app.command()
@@ -141,6 +145,9 @@ def audit(
 
 
 def _start(request: JobRequest, delivery: Delivery, detach: bool, dry_run: bool = False) -> None:
+    if take := diverted.get():
+        take(request, delivery, dry_run)
+        return
     if dry_run:
         from cellblock.cli.plans import print_plan
 

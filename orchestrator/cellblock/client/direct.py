@@ -66,7 +66,7 @@ class DirectBackend:
         if key and (earlier := self.submitted(spec.owner, key)):
             return earlier
         memo = key and _memo(spec.owner, key)
-        self._check(spec, progress)
+        self.check(spec, progress)
         spec = take_in(spec, self.settings, self.store, progress, prepare)
         id = None
         try:
@@ -93,7 +93,7 @@ class DirectBackend:
         earlier = self.store.recall(_memo(owner, key))
         return earlier if earlier and self.store.entry(earlier) else None
 
-    def _check(self, spec: "JobSpec", progress: Progress) -> None:
+    def check(self, spec: "JobSpec", progress: Progress) -> None:
         """Find out now what a node would find out later, as far as this machine can tell."""
         from cellblock.jobs.intake import check_model
         from cellblock.tools.skills import load_skills

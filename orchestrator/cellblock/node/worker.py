@@ -22,6 +22,7 @@ from cellblock.core.settings import Settings, load_settings
 from cellblock.core.text import one_line
 from cellblock.node.logs import log_as
 from cellblock.node.node import Node, Place
+from cellblock.schedules.ticker import Ticker
 
 log = logging.getLogger("cellblock.node")
 
@@ -53,10 +54,13 @@ def _serve(arguments: argparse.Namespace, supervisor: socket.socket) -> None:
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
     settings = load_settings()
-    node = Node(settings, _place(settings, arguments.node, arguments.on_demand))
+    place = _place(settings, arguments.node, arguments.on_demand)
+    node = Node(settings, place)
     if arguments.replaces:
         node.membership.retire(arguments.replaces, crashed=True)
     node.start()
+    ticker = Ticker(settings, node.fleet, place.pools)
+    node.every(0.5, ticker.tick)
     gc.freeze()
     supervisor.sendall(b"ready\n")
     log.info("ready")
@@ -65,7 +69,7 @@ def _serve(arguments: argparse.Namespace, supervisor: socket.socket) -> None:
         if (
             local
             and time.monotonic() > node.busy_at + settings.idle_seconds
-            and local.retire(node.stop)
+            and local.retire(node.stop, keep=ticker.has_schedules)
         ):
             log.info("stopped, after %g idle seconds", settings.idle_seconds)
             return

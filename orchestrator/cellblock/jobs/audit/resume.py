@@ -10,6 +10,7 @@ from cellblock.core.results import JobResult, fingerprint
 from cellblock.core.specs import JobRequest
 from cellblock.core.values import Open
 from cellblock.core.version import VERSION
+from cellblock.harness.guidance import learned
 from cellblock.sources.access import identity
 from cellblock.store.files import read_record, write_record
 from cellblock.store.store import Store
@@ -51,6 +52,9 @@ class Ledger:
 
     store: Store
     terms: str
+    owner: str | None
+    guided: Policy | None
+    """The policy, if a model takes part: what has been learned is then part of its task."""
 
     @classmethod
     def of(
@@ -61,10 +65,11 @@ class Ledger:
         limits = policy.model_dump_json(exclude={"budget": {"batch_max_tokens", "batch_max_usd"}})
         # The built-in checks cost no tokens, and a new release has new rules.
         rules = VERSION if task == "checks" else ""
-        return cls(store, fingerprint(task, limits, repr(owner), rules))
+        return cls(store, fingerprint(task, limits, repr(owner), rules), owner, policy if model else None)
 
     def key(self, source: str, content: str) -> str:
-        return f"audited:1:{fingerprint(self.terms, identity(source), content)}"
+        notes = learned(self.store, source, self.owner, self.guided) if self.guided else ""
+        return f"audited:1:{fingerprint(self.terms + notes, identity(source), content)}"
 
     def done(self, key: str) -> JobResult | None:
         """A memo counts only once its job is sealed as completed, and until it is removed."""
