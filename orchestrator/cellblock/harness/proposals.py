@@ -91,7 +91,7 @@ class Refinement:
 
     def judge(self, proposals: Sequence[Proposal], state: State) -> list[Proposed | Refused]:
         """An event for each proposal, or none if they have been judged before."""
-        if any(made.refinement == self.id for made in (*state.proposals.values(), *state.refusals)):
+        if state.proposed_by(self.id) or any(each.refinement == self.id for each in state.refusals):
             return []
         pending = (
             made.entry for id, made in state.proposals.items() if state.standing[id] == "pending"

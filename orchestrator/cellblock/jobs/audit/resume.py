@@ -65,7 +65,9 @@ class Ledger:
         limits = policy.model_dump_json(exclude={"budget": {"batch_max_tokens", "batch_max_usd"}})
         # The built-in checks cost no tokens, and a new release has new rules.
         rules = VERSION if task == "checks" else ""
-        return cls(store, fingerprint(task, limits, repr(owner), rules), owner, policy if model else None)
+        return cls(
+            store, fingerprint(task, limits, repr(owner), rules), owner, policy if model else None
+        )
 
     def key(self, source: str, content: str) -> str:
         notes = learned(self.store, source, self.owner, self.guided) if self.guided else ""
