@@ -148,11 +148,17 @@ for path, line in [('m.py', 3), ('none.py', 1), ('../etc/passwd', 1), ('/workspa
                            reproducer='import m; assert m.half(2) == 1')
     except RequestFailed as error:
         print(error)
+import asyncio
+late = asyncio.ensure_future(findings.add(path='m.py', line=1, severity='low', title='Unawaited'))
+await asyncio.sleep(0)
 """
     result = fleet.run(script=script, source=str(tmp_path))
     assert len(result.answer.splitlines()) == 3
     assert "m.py has 2 lines" in result.answer
-    assert [(f.path, f.line, f.proof) for f in result.findings] == [("m.py", 2, "demonstrated")]
+    assert [(f.path, f.line, f.proof) for f in result.findings] == [
+        ("m.py", 2, "demonstrated"),
+        ("m.py", 1, "none"),
+    ]
 
 
 def test_a_message_steers_a_running_session_and_continues_a_finished_one(fleet):

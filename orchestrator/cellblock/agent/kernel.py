@@ -13,6 +13,7 @@ from cellblock.core import events
 from cellblock.core.cells import CellResult, Interruption
 from cellblock.core.errors import ProtocolViolation, SandboxLost
 from cellblock.core.text import head_and_tail, one_line
+from cellblock.core.values import MIB
 from cellblock.sandbox.frames import Finished, Request, Restarted
 from cellblock.sandbox.sandbox import Sandbox
 
@@ -22,6 +23,8 @@ BACKGROUND_PARK_SECONDS = 5
 """How long a cell keeps its slot when the open `collect` belongs to an earlier cell's task."""
 MAX_BOOTS = 4
 MAX_RESTARTS = 20
+MAX_IMAGE_BYTES = 64 * MIB
+"""In one session, since its log keeps them in Redis."""
 LONGEST_WAIT = 30.0
 
 
@@ -35,7 +38,7 @@ class Kernel:
 
     def resume(self) -> None:
         """Take up the container, the requests and the cell that the last activation left."""
-        self.workplace.resume()
+        self.guarded(self.workplace.resume)
         self.checkpoints.cell_ran(names_changed=False)
         self.guarded(self._gate.recover)
         self.guarded(self._finish_cell)
@@ -182,6 +185,12 @@ class Kernel:
             self._take(frame)
         return not frames
 
+    def finish_slow_requests(self) -> None:
+        """Those open now, such as a finding that nobody awaited. Not any that follow them."""
+        open_now = set(self._gate.slow)
+        while open_now & self._gate.slow.keys():
+            self.idle(LONGEST_WAIT)
+
     def idle(self, seconds: float) -> None:
         """Between cells: serve background tasks for this long, or until woken."""
         self.guarded(lambda: self._serve(seconds))
@@ -227,10 +236,16 @@ class Kernel:
                 )
                 self._gate.forget("The kernel restarted.")
 
-    @staticmethod
-    def _with_notices(result: CellResult, denial: str | None, refusals: list[str]) -> CellResult:
-        if not denial and not refusals:
-            return result
-        notices = (*([f"Denied: {denial}"] if denial else []), *result.notices, *refusals)
+    def _with_notices(
+        self, result: CellResult, denial: str | None, refusals: list[str]
+    ) -> CellResult:
+        notices, images = [*result.notices, *refusals], result.images
+        if images and self._session.state.image_bytes >= MAX_IMAGE_BYTES:
+            notices.append(f"Images are left out: a session may show {MAX_IMAGE_BYTES // MIB} MiB.")
+            images = ()
+        if denial:
+            notices.insert(0, f"Denied: {denial}")
         status = "denied" if denial else result.status
-        return result.model_copy(update={"notices": notices, "status": status})
+        return result.model_copy(
+            update={"notices": tuple(notices), "status": status, "images": images}
+        )

@@ -68,6 +68,7 @@ def _complete(session: Activation, kernel: Kernel, answer: str) -> bool:
     session.commit()
     frame = session.state.kernel.frame
     kernel.guarded(kernel.drained)
+    kernel.finish_slow_requests()
     if session.state.has_spawned and session.state.kernel.frame > frame:
         return False
     kernel.guarded(kernel.workplace.save_patch)
@@ -82,7 +83,7 @@ def _complete(session: Activation, kernel: Kernel, answer: str) -> bool:
     if session.lease.finish("completed", answer, reads_mail=session.spec.cells is None):
         return True
     if sandbox:
-        kernel.workplace.attach(sandbox)
+        kernel.guarded(lambda: kernel.workplace.attach(sandbox))
     return False
 
 

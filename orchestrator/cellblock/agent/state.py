@@ -81,6 +81,7 @@ class SessionState:
     failed_setup: CellResult | None = None
     requests_in_cell: int = 0
     restarts_since_cell: int = 0
+    image_bytes: int = 0
     request_bytes: int = 0
 
     unread: dict[int, Mail] = field(default_factory=dict)
@@ -149,6 +150,7 @@ class SessionState:
                 self._time_collecting(time)
             case events.CellEnded():
                 kernel.frame = event.frame or kernel.frame
+                self.image_bytes += sum(len(image.data) for image in event.result.images)
                 self._end_cell(event.result)
             case events.RequestMade():
                 kernel.frame = event.frame

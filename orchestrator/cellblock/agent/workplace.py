@@ -84,22 +84,15 @@ class Workplace:
         if kernel.container != session.claim.sandbox:
             self.lose("the last one was given up while you waited, or its machine was lost")
             return
-        try:
-            self.attach(session.services.sandboxes.adopt(kernel.container))
-        except SandboxLost:
-            self.lose("the last one was lost")
+        self.attach(session.services.sandboxes.adopt(kernel.container))
 
     def attach(self, sandbox: Sandbox) -> None:
         session = self._session
-        try:
-            session.sandbox = sandbox
-            sandbox.attach(session.lease.epoch, session.state.kernel.frame)
-            while session.recent_replies:
-                reply = session.recent_replies.popleft()
-                sandbox.reply(reply.request, reply.outcome, reply.value, reply.error)
-        except SandboxLost:
-            session.check()
-            self.lose("the last one was lost")
+        session.sandbox = sandbox
+        sandbox.attach(session.lease.epoch, session.state.kernel.frame)
+        while session.recent_replies:
+            reply = session.recent_replies.popleft()
+            sandbox.reply(reply.request, reply.outcome, reply.value, reply.error)
 
     def create(self) -> Sandbox:
         session, spec = self._session, self._session.spec

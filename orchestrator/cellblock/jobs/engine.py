@@ -3,7 +3,10 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+
+from pydantic import ValidationError
 
 from cellblock.agent.services import Services
 from cellblock.core import events
@@ -130,7 +133,7 @@ class JobRunner:
     def _finish(self, view: JobView | None, state: JobState, lines: Log) -> None:
         id = self._lease.id
         lines = self._fleet.log(id) if not lines or state.stop else lines
-        tree = Tree(events.parse_event(line) for _, line in lines)
+        tree = Tree(_readable(lines))
         spec = view.spec if view else self._spec_or_stand_in(id)
         outcome = _outcome(view)
         if state.stop:
@@ -166,6 +169,13 @@ class JobRunner:
         except CellblockError:
             blank = {"request": JobRequest(), "workflow": "run", "title": "", "policy": Policy()}
             return JobSpec.model_validate(blank | {"id": id, "model": None, "created": time.time()})
+
+
+def _readable(lines: Log) -> Iterator[events.Event]:
+    """A job with an event that this node cannot read has failed, and must still end."""
+    for _, line in lines:
+        with suppress(ValidationError):
+            yield events.parse_event(line)
 
 
 def _outcome(view: JobView | None) -> Outcome:

@@ -17,6 +17,8 @@ from cellblock.core.results import Finding, fingerprint
 
 MAX_FINDINGS = 500
 LINE_BYTES = 500
+FILE_BYTES = 4 * 2**20
+"""Further into a file than this, a line's number is taken on trust."""
 _READING = threading.Lock()
 """One file at a time, so that many findings at once cannot fill the node's memory."""
 
@@ -44,7 +46,7 @@ def add(call: Call, request: AddFinding) -> Later:
 
     def read() -> str:
         with _READING:
-            return _code_at(call, path, request.line)
+            return "" if call.session.abort.triggered else _code_at(call, path, request.line)
 
     return Later(read, record)
 
@@ -65,7 +67,9 @@ def _code_at(call: Call, path: str, line: int) -> str:
     offset, size = _index(tar).get(path, (0, 0))
     with tar.open("rb") as file:
         file.seek(offset)
-        lines = file.read(min(size, 64 * 2**20)).removesuffix(b"\n").split(b"\n")
+        lines = file.read(min(size, FILE_BYTES)).removesuffix(b"\n").split(b"\n")
+    if line >= len(lines) and size > FILE_BYTES:
+        return str(line)
     if line > len(lines):
         raise RequestFailed(
             f"{path} has {len(lines)} lines in the source, so there is no line {line}."
