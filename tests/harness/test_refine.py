@@ -52,6 +52,7 @@ def test_what_passes_the_checks_applies_once_accepted_and_rolls_back_exactly(own
         note("layout"),
         reference("callers"),
         reference("invented", function="no_such_function"),
+        reference("unskilled", function="system") | {"module": "os"},
         reference("dictated", call="callers(everything=True)"),
         note("ambitious", scope="global"),
         note("rewrite", replaces="system prompt"),
@@ -61,12 +62,13 @@ def test_what_passes_the_checks_applies_once_accepted_and_rolls_back_exactly(own
     made = json.loads(done.stdout)
     assert {refusal["title"]: refusal["check"] for refusal in made["refusals"]} == {
         "invented": "reference",
+        "unskilled": "reference",
         "dictated": "call_pattern",
         "ambitious": "global_scope",
         "rewrite": "base_prompt",
     }
     shown = own.cli("refine", "--show")
-    assert shown.stdout.count("refused by") == 4 and "--accept ID" in shown.stderr
+    assert shown.stdout.count("refused by") == 5 and "--accept ID" in shown.stderr
     assert prompt_on(own, here) == first.answer
 
     for proposal in made["proposals"]:

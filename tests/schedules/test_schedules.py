@@ -116,6 +116,22 @@ def test_a_fleet_stays_up_for_a_schedule_that_packs_at_the_tick_and_shows_failur
     eventually(lambda: not own.backend.link.local.redis_is_up())
 
 
+def test_a_list_and_a_patch_are_copied_when_they_are_added(own, tmp_path):
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src" / "word").write_text("old\n")
+    (tmp_path / "list").write_text("./src\n")
+    patch = "--- a/word\n+++ b/word\n@@ -1 +1 @@\n-old\n+new\n"
+    for command in ("audit list --baseline last", "review src --patch -"):
+        done = own.cli("schedule", "add", "@yearly", *command.split(), cwd=tmp_path, input=patch)
+        assert done.returncode == 0, done.stderr
+    (tmp_path / "list").unlink()
+    link = own.backend.link
+    Ticker(own.settings, link.running(), [link.local.pool]).tick(time.time() + YEAR)
+    results = {row.kind: own.wait(row.last_job) for row in rows(own.store, link.running())}
+    assert [each.status for each in results["audit"].repositories] == ["completed"]
+    assert [each.path for each in results["review"].coverage] == ["word"]
+
+
 def test_two_nodes_make_one_job_a_tick(own, tmp_path):
     (source := tmp_path / "source").mkdir()
     (source / "file").write_text("x")

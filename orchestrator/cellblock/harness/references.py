@@ -51,7 +51,7 @@ def resolving_cell(names: Sequence[Name]) -> str:
 def read_report(names: Sequence[Name], output: str) -> Mapping[Name, Resolved | Unresolved]:
     """What that cell printed. Nothing, unless all of it is well formed."""
     try:
-        found = _Report.model_validate_json(output).found
+        found = _Report.model_validate_json(output.rstrip().rpartition("\n")[2]).found
     except ValidationError:
         return {}
     return dict(zip(names, found, strict=True)) if len(found) == len(names) else {}

@@ -126,7 +126,7 @@ class Refine:
         if job.stopped or not answer or not subject:
             return Outcome(status="failed", error="The refinement ended early; run it again.")
         resolver = job.root(RESOLVER)
-        found = read_report(answer.names, resolver.answer) if resolver else {}
+        found = read_report(answer.names, resolver.cells[-1][1].stdout) if resolver else {}
         judge = Refinement(job.spec.id, subject.job, subject.scope, found).judge
         append(job.store, lambda state: judge(answer.proposals, state))
         return Outcome(
