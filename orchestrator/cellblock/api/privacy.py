@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from cellblock.core.bundled import PACKAGE, bundled
 from cellblock.core.events import JobProgress
 from cellblock.core.settings import Settings
+from cellblock.jobs.review.request import UPLOADED_PATCH
 
 HIDDEN = "[a path on the server]"
 _HOST_WRITTEN = ("error", "reason", "notice")
@@ -34,7 +35,9 @@ class Privacy:
         )
 
     def text(self, text: str) -> str:
-        return self._paths.sub(HIDDEN, text)
+        return self._paths.sub(
+            lambda path: UPLOADED_PATCH if path[0].endswith(UPLOADED_PATCH) else HIDDEN, text
+        )
 
     def value(self, value: Told) -> Told:
         """A result or an event, as a caller may see it."""

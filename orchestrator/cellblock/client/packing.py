@@ -73,7 +73,12 @@ class _LastPart(BytesIO):
 
 def _submission(request: JobRequest, **changed: str | None) -> Submission:
     fields = request.model_dump(exclude={"patch"}, exclude_defaults=True)
-    return parse(Submission, fields | changed, "The job")
+    asked = parse(Submission, fields | changed, "The job")
+    try:
+        asked.model_dump_json()
+    except ValueError:
+        raise UsageError("The job has text that is not in UTF-8. Type or save it again.") from None
+    return asked
 
 
 def _with_whole_entries(request: JobRequest) -> JobRequest:

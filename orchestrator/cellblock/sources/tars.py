@@ -65,7 +65,9 @@ class _Reader:
         file.seek(0)
         compressed = file.read(2) == b"\x1f\x8b"
         file.seek(0)
-        self._file: IO[bytes] | BufferedIOBase = gzip.GzipFile(fileobj=file) if compressed else file
+        self._file: IO[bytes] | BufferedIOBase = (
+            gzip.GzipFile(None, "rb", fileobj=file) if compressed else file
+        )
         self._tally = tally
         self._folders, self._others = {b""}, set[bytes]()
         self._position = 0
