@@ -51,7 +51,7 @@ class Recipe:
 
     @classmethod
     def parse(cls, data: dict[str, Any]) -> "Recipe":
-        fields = dict(data, runtime=Needs(**data["runtime"]))
+        fields: dict[str, Any] = dict(data, runtime=Needs(**data["runtime"]))
         fields["ways"] = tuple(Needs(**way) for way in data["ways"])
         return cls(**fields)
 
