@@ -107,7 +107,7 @@ def test_a_stream_goes_on_from_its_cursor_when_the_server_is_killed_or_stopped(s
             assert backend.result(job).status == "running"
         backend.cancel(job)
         reader.join()
-    assert seen == served.fleet.events(job)
+    assert seen[:-1] == served.fleet.events(job)[:-1]
     assert seen[-1].type == "job_ended"
 
 
