@@ -157,13 +157,7 @@ class DirectBackend:
             return self.store.with_folders(ended)
         submitting = time.time() < self.store.folder(job).stat().st_mtime + SUBMIT_SECONDS
         result = JobResult(
-            id=job,
-            kind=spec.request.kind,
-            title=spec.title,
-            model=spec.model,
-            created=spec.created,
-            follows=spec.request.follows,
-            interactive=spec.request.interactive,
+            **spec.described(),
             status=live[0] if live else "queued" if submitting else "failed",
             error=None if live or submitting else LOST,
             usage=live[1] if live and spec.workflow == "audit" else tree.usage,

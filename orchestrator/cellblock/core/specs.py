@@ -1,6 +1,6 @@
 """What a user asks for, and the jobs and sessions that are made from it."""
 
-from typing import Self
+from typing import Any, Self
 
 from pydantic import JsonValue, model_validator
 
@@ -67,6 +67,11 @@ class JobSpec(Frozen):
     """The audit that it is part of."""
     clone_hosts: tuple[str, ...] | None = None
     """When set, sources come only from these hosts, and never from a path."""
+
+    def described(self) -> dict[str, Any]:
+        """The fields of a `JobResult` that are known before the job runs."""
+        own = self.model_dump(include={"id", "title", "model", "created"})
+        return own | self.request.model_dump(include={"kind", "follows", "interactive"})
 
 
 class Input(Frozen):

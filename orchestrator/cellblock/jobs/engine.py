@@ -140,14 +140,8 @@ class JobRunner:
             outcome = outcome.model_copy(update={"status": state.stop, "error": state.stop_error})
         result = JobResult(
             **dict(outcome),
-            id=id,
-            kind=spec.request.kind,
-            title=spec.title,
-            model=spec.model,
-            created=spec.created,
+            **spec.described(),
             ended=time.time(),
-            follows=spec.request.follows,
-            interactive=spec.request.interactive,
             usage=tree.usage,
             sessions=tuple(tree.sessions.values()),
         )

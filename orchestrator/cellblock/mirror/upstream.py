@@ -1,19 +1,14 @@
 """The operator's package indexes, as their pip is set up."""
 
-import configparser
 import os
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-import platformdirs
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
-from cellblock.core.errors import RequestFailed
-
-_ALIASES = {"default-timeout": "timeout", "pypi-url": "index-url"}
+from cellblock.core.errors import RequestFailed, UsageError
+from cellblock.core.pip_settings import pip_options
 
 
 @dataclass(frozen=True)
@@ -40,7 +35,7 @@ class Upstream:
 
 def read_upstream(environ: Mapping[str, str]) -> Upstream:
     try:
-        options = _options(environ)
+        options = pip_options(environ)
         urls = [options.get("index-url", PYPI_SIMPLE_ENDPOINT)]
         urls += options.get("extra-index-url", "").split()
         if options.get("no-index", "").lower() in ("1", "true", "yes", "on"):
@@ -53,8 +48,7 @@ def read_upstream(environ: Mapping[str, str]) -> Upstream:
             trusted_hosts=tuple(options.get("trusted-host", "").split()),
             timeout=float(options.get("timeout", 30)),
         )
-    except (configparser.Error, ValueError):
-        # The parser's own message quotes the line, which may hold a password.
+    except (UsageError, ValueError):
         raise RequestFailed(
             "The package mirror cannot read the node's pip settings; check `pip config list`."
         ) from None
@@ -67,31 +61,3 @@ def _index(url: str) -> Index:
         login = (unquote(parts.username), unquote(parts.password or ""))
     bare = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
     return Index(bare.rstrip("/") + "/", login)
-
-
-def _options(environ: Mapping[str, str]) -> dict[str, str]:
-    """As pip ranks them: variables over `[install]` over `[global]`, later files over earlier."""
-    parser = configparser.RawConfigParser()
-    parser.read(_files(environ), encoding="utf-8-sig")
-    sections = [parser.items(name) for name in ("global", "install") if parser.has_section(name)]
-    variables = [(name[4:], value) for name, value in environ.items() if name.startswith("PIP_")]
-    options = {}
-    for name, value in (pair for pairs in (*sections, variables) for pair in pairs):
-        key = name.lower().replace("_", "-").removeprefix("--")
-        if value.strip():
-            options[_ALIASES.get(key, key)] = value.strip()
-    return options
-
-
-def _files(environ: Mapping[str, str]) -> list[Path]:
-    named = environ.get("PIP_CONFIG_FILE")
-    if named == os.devnull:
-        return []
-    shared = [*platformdirs.site_config_dir("pip", multipath=True).split(os.pathsep), "/etc"]
-    own = [Path.home() / ".pip", Path.home() / ".config/pip", platformdirs.user_config_path("pip")]
-    folders: list[str | Path] = [
-        *shared,
-        *([] if named and Path(named).exists() else own),
-        sys.prefix,
-    ]
-    return [*(Path(folder, "pip.conf") for folder in folders), *([Path(named)] if named else [])]

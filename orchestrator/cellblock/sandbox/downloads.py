@@ -1,19 +1,17 @@
 """The operator's pip, apt, proxy and certificate settings, as files for a build to use and drop."""
 
-import configparser
 import os
 import re
 import shlex
 import shutil
 import ssl
 import subprocess
-import sys
 from pathlib import Path
 
-import platformdirs
 from docker.utils.config import load_general_config
 
 from cellblock.core.errors import UsageError
+from cellblock.core.pip_settings import pip_options
 
 FOLDER = "/cellblock-build"
 """Where a build finds these files."""
@@ -39,7 +37,7 @@ _APT_OPTION = re.compile(
 
 def build_files() -> dict[str, bytes]:
     """By name: `environment` for a shell to source, `apt.conf`, and the files that they name."""
-    pip = _pip_options()
+    pip = pip_options(os.environ)
     variables = {f"PIP_{n.upper().replace('-', '_')}": pip[n] for n in _PIP_OPTIONS if n in pip}
     proxies = {n: os.environ[n] for n in os.environ if n.lower() in _PROXIES} or _dockers_proxies()
     for name in _PROXIES:
@@ -103,31 +101,6 @@ def _ask(*command: str) -> list[str]:
 def _apt_logins() -> bytes:
     paths = [Path("/etc/apt/auth.conf"), *Path("/etc/apt/auth.conf.d").glob("*.conf")]
     return b"\n".join(path.read_bytes() for path in paths if os.access(path, os.R_OK))
-
-
-def _pip_options() -> dict[str, str]:
-    """What `pip install` would use here. An installed Cellblock may have no pip to ask."""
-    named = os.environ.get("PIP_CONFIG_FILE")
-    folders: list[str | Path] = [
-        *reversed(platformdirs.site_config_dir("pip", multipath=True).split(os.pathsep)),
-        "/etc",
-        *(Path.home() / name for name in (".pip", ".config/pip")),
-        platformdirs.user_config_dir("pip"),
-        sys.prefix,
-    ]
-    paths = [*(Path(folder, "pip.conf") for folder in folders), *([Path(named)] if named else [])]
-    parser = configparser.RawConfigParser()
-    try:
-        parser.read([] if named == os.devnull else paths, encoding="utf-8-sig")
-    except (configparser.Error, UnicodeError) as error:
-        raise UsageError("pip's settings cannot be read; `pip config list` says why.") from error
-    pairs = [p for name in ("global", "install") if name in parser for p in parser[name].items()]
-    pairs += [(name[4:], value) for name, value in os.environ.items() if name.startswith("PIP_")]
-    return {
-        name.lower().replace("_", "-").removeprefix("default-"): " ".join(value.split())
-        for name, value in pairs
-        if value
-    }
 
 
 def _ca_bundle(pip_cert: str | None) -> bytes:
