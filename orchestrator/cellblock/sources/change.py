@@ -64,9 +64,7 @@ def pack_opened(
     base_version = _version(opened, before.commit)
     head_version = _version(opened, after.commit) if after.commit else base_version
     sources = (
-        opened.pack(
-            BASE, tree_contents(git, before.tree, old), old, before.commit, base_version
-        ),
+        opened.pack(BASE, tree_contents(git, before.tree, old), old, before.commit, base_version),
         opened.pack(
             HEAD,
             tree_contents(git, after.tree, new),
