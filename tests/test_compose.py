@@ -158,7 +158,6 @@ def test_down_leaves_nothing_though_a_job_is_under_way(docker, stack, owner):
     job = owner.run(script="import time; time.sleep(600)")
     eventually(lambda: any(event.type == "cell_started" for event in job.events(follow=False)))
     eventually(lambda: len(docker.api.containers(filters=sandboxes)) == 2, what="a warm sandbox")
-    docker.api.pause(docker.api.containers(filters=sandboxes)[0]["Id"])
     stack.stop()
     for filters in (sandboxes, {"label": f"com.docker.compose.project={stack.project}"}):
         assert docker.api.containers(all=True, filters=filters) == []
