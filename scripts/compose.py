@@ -81,7 +81,8 @@ def prepared_base(client: DockerClient) -> str:
 def network_settings() -> dict[str, dict[str, bytes]]:
     """By service, the files that let it out as this machine gets out. Only nodes ask an index."""
     files = downloads.build_files()
-    node = {n: files[n] for n in ("environment", "ca.pem", "client.pem", "netrc") if n in files}
+    wanted = ("environment", "ca.pem", "client.pem", "netrc")
+    node = {name: content for name, content in files.items() if name in wanted}
     lines = files["environment"].splitlines(keepends=True)
     plain = [line for line in lines if not line.startswith((b"export PIP_", b"export NETRC="))]
     api = {n: files[n] for n in ("ca.pem",) if n in files} | {"environment": b"".join(plain)}
