@@ -17,3 +17,23 @@ def served(tmp_path_factory):
 
     with served_cluster(tmp_path_factory.mktemp("served")) as server:
         yield server
+
+
+SLOWEST = (
+    "test_compose.py",
+    "jobs/test_suites_commands.py",
+    "node/test_recovery.py",
+    "agent/test_delegation.py",
+    "jobs/test_suites_projects.py",
+    "agent/test_long_sessions.py",
+    "jobs/test_review_agent.py",
+    "node/test_chaos.py",
+    "sandbox/test_gvisor.py",
+    "sandbox/test_image.py",
+)
+
+
+def pytest_collection_modifyitems(items):
+    """Each file runs in one process. The slowest start first, so that none is left to run alone."""
+    places = {f"tests/{name}": place for place, name in enumerate(SLOWEST)}
+    items.sort(key=lambda item: places.get(item.nodeid.partition("::")[0], len(places)))

@@ -18,7 +18,7 @@ ROOT = Path(__file__).parent.parent
 KEYS = {name: f"made-up-{secrets.token_hex(8)}" for name in ("ANTHROPIC_API_KEY", "OPENAI_API_KEY")}
 
 # One stack serves them all, in this order: the last test takes it down.
-pytestmark = [pytest.mark.xdist_group("compose"), pytest.mark.timeout(900)]
+pytestmark = pytest.mark.timeout(900)
 
 
 class Stack(DockerCompose):

@@ -4,6 +4,5 @@
 ARG RUNTIME
 FROM ${RUNTIME}
 COPY cellblock_worker /opt/cellblock/site-packages/cellblock_worker
-# The root is read-only in a sandbox, so what is not compiled now is compiled at every start.
-RUN ["/opt/cellblock/bin/python", "-I", "-c", "import compileall; compileall.compile_dir('/opt/cellblock/site-packages/cellblock_worker', quiet=1)"]
+RUN ["/opt/cellblock/bin/python", "-I", "-m", "cellblock_worker.preload"]
 USER 10001:10001

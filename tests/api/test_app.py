@@ -13,8 +13,6 @@ from cellblock.core.errors import UsageError
 from cellblock.core.results import JobResult, Repository, Session
 from cellblock.core.settings import Settings
 
-pytestmark = pytest.mark.xdist_group("api")
-
 
 def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(idle, tmp_path):
     caller = idle.caller()

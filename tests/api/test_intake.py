@@ -10,8 +10,6 @@ import pytest
 from tests.support.api import Server, refusal, tar_of
 from tests.support.cluster import cluster
 
-pytestmark = pytest.mark.xdist_group("api")
-
 PATCH = b"--- a/a.txt\n+++ b/a.txt\n@@ -1 +1 @@\n-one\n+two\n"
 TAR = tar_of({"a.txt": "one\n"})
 SOURCE = {"origin": "/elsewhere", "blob": "../../secret", "size": 1, "files": 99}

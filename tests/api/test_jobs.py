@@ -11,8 +11,6 @@ from tests.support.git_server import GitServer
 from tests.support.providers import cell, hang, steps
 from tests.support.repos import Repo
 
-pytestmark = pytest.mark.xdist_group("api")
-
 EXAMPLES = bundled("examples")
 SAVE = """
 import pathlib

@@ -3,12 +3,8 @@
 import json
 from contextlib import ExitStack
 
-import pytest
-
 from tests.support.api import refusal
 from tests.support.waiting import eventually
-
-pytestmark = pytest.mark.xdist_group("api")
 
 
 def test_more_streams_than_shared_threads_starve_nothing_and_closed_ones_are_noticed(idle):

@@ -8,8 +8,6 @@ from cellblock.api.tokens import Tokens
 from cellblock.core.errors import NotFound, Unauthorized, UsageError
 from tests.support.api import refusal
 
-pytestmark = pytest.mark.xdist_group("api")
-
 
 def test_the_store_has_a_private_versioned_record_and_not_the_secret(tmp_path):
     token, secret = Tokens(tmp_path).create("ci@example.invalid")

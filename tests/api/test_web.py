@@ -15,8 +15,6 @@ from cellblock.core.tree import Tree
 from tests.support.providers import cell, hang, say, steps
 from tests.support.web import chromium, served
 
-pytestmark = pytest.mark.xdist_group("web")
-
 # The limit only guards against a hang.
 PATIENCE_MS = 90_000
 expect.set_options(timeout=PATIENCE_MS)

@@ -71,12 +71,18 @@ def test_ls_and_report(ran, here):
     assert json.loads(here("report", ran.job, "--format", "sarif").stdout)["version"] == "2.1.0"
 
 
-def test_logs_are_readable_and_hide_setup(ran, here, fleet):
+def test_logs_show_setup_cells_only_when_asked(here, fleet):
+    # A node checks its skills in a setup cell, the first time that it runs a given set of them.
+    job = fleet.run(script="1", overrides=["grants.skills=find-callers"]).id
+    assert "setup cell" not in here("logs", job).stdout
+    assert "setup cell" in here("logs", job, "--setup").stdout
+
+
+def test_logs_are_readable(ran, here, fleet):
     text = here("logs", ran.job).stdout
     assert "│ in the cell" in text
     assert "[main] request findings.add" in text
-    assert "setup cell" not in text and "\x1b" not in text
-    assert "setup cell" in here("logs", ran.job, "--setup").stdout
+    assert "\x1b" not in text
     lines = here("logs", ran.job, "--json", "-f").stdout.splitlines()
     assert list(map(events.parse_event, lines)) == fleet.events(ran.job)
     assert "in the cell" not in here("logs", ran.result.sessions[1].id, "-f").stdout

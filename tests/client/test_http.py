@@ -19,8 +19,6 @@ from tests.support.api import Server
 from tests.support.awkward import HEAD_REF, awkward_repo
 from tests.support.providers import hang
 
-pytestmark = pytest.mark.xdist_group("api")
-
 EXAMPLES = bundled("examples")
 
 

@@ -12,8 +12,6 @@ from cellblock import Client
 from tests.support.providers import hang
 from tests.support.repos import Repo
 
-pytestmark = pytest.mark.xdist_group("api")
-
 SCRIPT = """
 open("/artifacts/copy.txt", "w").write(open("a.txt").read())
 # %%

@@ -16,8 +16,6 @@ from tests.reports.conftest import sarif_schema  # noqa: F401
 from tests.support import awkward
 from tests.support.repos import Repo
 
-pytestmark = pytest.mark.xdist_group("review")
-
 EXAMPLES = bundled("examples")
 
 

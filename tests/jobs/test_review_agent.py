@@ -7,8 +7,6 @@ from tests.jobs.test_static import noise
 from tests.support.providers import cell, fail, refuse, say, steps
 from tests.support.repos import Repo
 
-pytestmark = pytest.mark.xdist_group("review-agent")
-
 TOKEN = "ghp_" + noise(36)
 BASE = {"shop.py": "def total(a, b):\n    return a + b\n", "notes.txt": "Sold here:\nmugs\n"}
 HEAD = {

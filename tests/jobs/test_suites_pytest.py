@@ -110,7 +110,6 @@ def result(fleet, tmp_path_factory):
     return review(fleet, repo, "tests.each_seconds=4")
 
 
-@pytest.mark.xdist_group("suites-pytest")
 class TestAChangeThatBreaksTestsInEveryWay:
     def test_it_takes_one_sandbox_a_side_and_counts_every_test(self, result):
         assert (result.status, sessions(result)) == ("completed", ["tests-base", "tests-head"])

@@ -10,7 +10,6 @@ from tests.support.fleet import local_fleet
 from tests.support.index import MockIndex
 from tests.support.suites import change, counts, failing, review
 
-pytestmark = pytest.mark.xdist_group("private-index")
 PASSWORD = "open-sesame"
 BASE = {
     "app.py": "def size():\n    return 1\n",

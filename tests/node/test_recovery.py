@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -14,6 +15,7 @@ from tests.support.fleet import local_fleet
 from tests.support.providers import cell, hang, in_order, steps
 from tests.support.waiting import eventually
 
+LEASE = 5
 # The cell goes on until a file appears, and counts how often it has been started.
 HELD = """
 import os, socket, time
@@ -30,7 +32,7 @@ print(runs, line.fileno() > 0)
 
 @pytest.fixture(scope="module")
 def fleet(tmp_path_factory):
-    with cluster(tmp_path_factory.mktemp("cluster"), CELLBLOCK_LEASE_SECONDS=5) as fleet:
+    with cluster(tmp_path_factory.mktemp("cluster"), CELLBLOCK_LEASE_SECONDS=LEASE) as fleet:
         fleet.add_node()
         yield fleet
 
@@ -74,8 +76,16 @@ def restart_redis(fleet):
     fleet.redis.start()
 
 
-@pytest.mark.xdist_group("recovery")
-@pytest.mark.parametrize("fault", [kill_worker, stall_worker, kill_node, drain_node, restart_redis])
+def cut_off_redis(fleet):
+    """For longer than a lease."""
+    fleet.redis.process.send_signal(signal.SIGSTOP)
+    time.sleep(LEASE + 1)
+    fleet.redis.process.send_signal(signal.SIGCONT)
+
+
+@pytest.mark.parametrize(
+    "fault", [kill_worker, stall_worker, kill_node, drain_node, restart_redis, cut_off_redis]
+)
 def test_a_running_cell_goes_on_in_the_same_container(fleet, fault):
     job = start_held_cell(fleet)
     fault(fleet)
@@ -83,7 +93,6 @@ def test_a_running_cell_goes_on_in_the_same_container(fleet, fault):
     eventually(lambda: not fleet.leftovers())
 
 
-@pytest.mark.xdist_group("recovery")
 def test_a_model_call_that_a_crash_interrupted_is_charged_and_made_again(fleet):
     model = fleet.provider.model(in_order(hang(), "Second time."))
     job = fleet.submit(prompt="Go.", model=model)
@@ -95,7 +104,6 @@ def test_a_model_call_that_a_crash_interrupted_is_charged_and_made_again(fleet):
     assert result.usage.tokens > failed.usage.tokens > 0
 
 
-@pytest.mark.xdist_group("recovery")
 def test_a_stalled_runner_that_wakes_up_is_fenced_out(fleet):
     model = fleet.provider.model(in_order(hang("From the stalled one."), "From its successor."))
     job, stalled = fleet.submit(prompt="Go.", model=model), fleet.nodes[0]
@@ -116,7 +124,6 @@ def test_a_stalled_runner_that_wakes_up_is_fenced_out(fleet):
     assert fleet.run(script="'still serving'").answer == "'still serving'"
 
 
-@pytest.mark.xdist_group("recovery")
 def test_the_reaper_removes_our_orphans_and_only_reports_the_rest(fleet):
     client, labels = connect(), {"cellblock.fleet": fleet.id, "cellblock.role": "worker"}
     orphan = client.containers.create(LATEST, name=f"cellblock-{fleet.id}-orphan", labels=labels)
@@ -136,7 +143,6 @@ def test_the_reaper_removes_our_orphans_and_only_reports_the_rest(fleet):
         foreign.remove()
 
 
-@pytest.mark.xdist_group("recovery")
 def test_a_client_with_other_provider_settings_is_refused(fleet):
     model = fleet.provider.model("Never asked.")
     keyed = fleet.provider.env | {"ANTHROPIC_API_KEY": "another shell's"}

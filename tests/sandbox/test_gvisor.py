@@ -9,8 +9,6 @@ from cellblock.sandbox.probes import observe
 from tests.support.engines import own_engine
 from tests.support.sandboxes import Box
 
-pytestmark = pytest.mark.xdist_group("gvisor")
-
 POLICY = SandboxPolicy(runtime="runsc")
 
 

@@ -25,8 +25,6 @@ from cellblock.sandbox.image import LATEST, base_image, ensure_image, runtime_of
 from cellblock.sandbox.superseded import remove_superseded
 from tests.support.engines import own_engine
 
-pytestmark = pytest.mark.xdist_group("image")
-
 SECRET = secrets.token_hex(12)
 LOGIN = "Basic " + base64.b64encode(f"operator:{SECRET}".encode()).decode()
 WHEEL = "private-1-py3-none-any.whl"

@@ -12,8 +12,6 @@ from cellblock.sandbox.probes import observe
 from cellblock_worker.probe import cgroup_limits
 from tests.support.sandboxes import RUNTIME, engine, open_sandbox, worker_image
 
-pytestmark = pytest.mark.xdist_group("probes")
-
 POLICY = SandboxPolicy(
     runtime=RUNTIME, memory="500MB", workspace="100MB", artifacts="9MB", cpus=0.7, pids=99
 )

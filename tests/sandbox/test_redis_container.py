@@ -12,8 +12,6 @@ from cellblock.core.errors import FleetError, UsageError
 from cellblock.sandbox.docker import connect
 from cellblock.sandbox.redis_container import start_redis, stop_redis
 
-pytestmark = pytest.mark.xdist_group("redis-container")
-
 PASSWORD = 'p@ss/w:rd #"é' + secrets.token_hex(8)
 
 

@@ -11,9 +11,10 @@ Result = TypeVar("Result")
 
 
 class Call(Coroutine[Any, Any, Result]):
-    def __init__(self, name: str, coroutine: Coroutine[Any, Any, Result]) -> None:
+    def __init__(self, name: str, begin: Callable[[], Coroutine[Any, Any, Result]]) -> None:
         self._name = name
-        self._coroutine = coroutine
+        # Made only when it starts, so that the cell's notice takes the place of Python's warning.
+        self._coroutine = functools.cache(begin)
         self._key = object()
         self._cell = scope.current()
         if self._cell and self._cell.running:
@@ -22,7 +23,7 @@ class Call(Coroutine[Any, Any, Result]):
     def _started(self) -> Coroutine[Any, Any, Result]:
         if self._cell:
             self._cell.unawaited.pop(self._key, None)
-        return self._coroutine
+        return self._coroutine()
 
     def __await__(self) -> Generator[Any, None, Result]:
         return (yield from self._started().__await__())
@@ -35,9 +36,6 @@ class Call(Coroutine[Any, Any, Result]):
 
     def close(self) -> None:
         self._started().close()
-
-    def __del__(self) -> None:
-        self._coroutine.close()  # The cell's notice takes the place of Python's warning.
 
     def __repr__(self) -> str:
         return f"<{self._name}(...) has not run: write `await {self._name}(...)`>"
@@ -67,7 +65,7 @@ def awaited(
     ) -> Callable[Arguments, Call[Result]]:
         @functools.wraps(function)
         def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Call[Result]:
-            return Call(name, function(*args, **kwargs))
+            return Call(name, lambda: function(*args, **kwargs))
 
         return call
 

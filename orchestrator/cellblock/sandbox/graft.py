@@ -19,9 +19,9 @@ from cellblock.sandbox.layers import tar_of
 _SLOW_DRIVERS = ("fuse-overlayfs", "vfs")
 _PACKAGES = "/opt/cellblock/site-packages"
 _COMPILE_AND_PACK = f"""
-import compileall, os, sys, tarfile
+import os, subprocess, sys, tarfile
 folder = os.path.realpath("{_PACKAGES}/cellblock_worker")
-compileall.compile_dir(folder, quiet=2)
+subprocess.run([sys.executable, "-I", "-m", "cellblock_worker.preload"], stdout=2, check=True)
 with tarfile.open(fileobj=sys.stdout.buffer, mode="w|") as tar:
     tar.add(folder)
 """

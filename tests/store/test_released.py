@@ -1,0 +1,61 @@
+"""Stores as each release wrote them. Never edit one: what it holds must go on opening whole."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from cellblock.core.errors import StoreError
+from cellblock.core.events import parse_event
+from cellblock.reports.formats import render
+from cellblock.store.store import Store
+from tests.support.fleet import local_fleet
+from tests.support.providers import cell
+
+RELEASED = Path(__file__).parent / "released"
+
+
+@pytest.fixture(params=sorted(path.name for path in RELEASED.iterdir()))
+def store(request, tmp_path):
+    return Store(shutil.copytree(RELEASED / request.param, tmp_path / "store"))
+
+
+def holds(new, old):
+    """Whether `new` has all that `old` has."""
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
+def test_every_record_and_event_opens_whole(store):
+    review, run = store.job_ids()
+    for job in (review, run):
+        opened = {"spec": store.spec, "inputs": store.inputs, "summary": store.entry}
+        for name, read in opened.items():
+            stored = json.loads((store.folder(job) / f"{name}.json").read_text())["record"]
+            assert holds(read(job).model_dump(mode="json"), stored)
+        for line in store.log(job):
+            assert holds(parse_event(line).model_dump(mode="json"), json.loads(line))
+    assert store.result(run).answer == "Done."
+    assert "pricing/discounts.py" in render(store.report(store.result(review)), "html")
+
+
+def test_a_finished_session_goes_on_with_its_conversation_variables_and_files(store, tmp_path):
+    work = cell("print(x + 1, open('/artifacts/note.txt').read(), open('new.txt').read())")
+    with local_fleet(tmp_path) as fleet:
+        fleet.provider.model(
+            lambda talk: work if talk.last == "Again." else talk.last, name="scripted"
+        )
+        sent = fleet.backend.send(store.job_ids()[1], "Again.")
+        assert fleet.wait(sent.job).answer.endswith("42 kept edited")
+
+
+def test_a_record_from_a_newer_release_is_refused_and_not_misread(store):
+    job = store.job_ids()[0]
+    path = store.folder(job) / "result.json"
+    path.write_text(path.read_text().replace('{"v":1', '{"v":99', 1))
+    with pytest.raises(StoreError, match="newer Cellblock"):
+        store.result(job)
