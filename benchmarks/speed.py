@@ -1,6 +1,6 @@
 """Cellblock beside a stock ipykernel in a container, and beside llm-sandbox, interleaved.
 
-    python -m benchmarks.speed [--rounds 15] [--batch 100] [--peer PYTHON] [--runtime runsc]
+    python -m benchmarks.speed [--rounds 10] [--batch 100] [--peer PYTHON]
 
 --peer is a Python that has `llm-sandbox[docker]` installed. Reading memory needs root.
 """
@@ -87,7 +87,8 @@ def one_session(fleet: TestFleet, overrides: list[str]) -> dict[str, float]:
             return cell(NEXT_CELL if talk.step else FIRST_CELL)
         if talk.step == STEPS + 1:
             time.sleep(0.3)
-            figures["memory"] = baseline.anonymous_mib(fleet.containers()[0].name)
+            if not overrides:
+                figures["memory"] = baseline.anonymous_mib(fleet.containers()[0].name)
             return cell(REQUESTS)
         return talk.last
 
@@ -100,24 +101,24 @@ def one_session(fleet: TestFleet, overrides: list[str]) -> dict[str, float]:
     }
 
 
-def sessions_per_second(batch: int, overrides: list[str]) -> float:
+def sessions_per_second(batch: int) -> float:
     """Until the last container is gone, as for the baseline."""
     with fresh_fleet(CELLBLOCK_MAX_RUNNING=AT_ONCE) as fleet:
         model = fleet.provider.model(ONE_CELL)
         started = time.perf_counter()
-        jobs = [fleet.submit(prompt="Go.", model=model, overrides=overrides) for _ in range(batch)]
+        jobs = [fleet.submit(prompt="Go.", model=model) for _ in range(batch)]
         settle(fleet)
         elapsed = time.perf_counter() - started
         assert all(fleet.wait(job).answer == "Done." for job in jobs)
     return batch / elapsed
 
 
-def node_mib_per_session(overrides: list[str]) -> float:
+def node_mib_per_session() -> float:
     with fresh_fleet(CELLBLOCK_MAX_RUNNING=LIVE_SESSIONS) as fleet:
         before = memory_mib(worker_pid(fleet))
         model = fleet.provider.model(steps(cell(FIRST_CELL), hang()))
         for _ in range(LIVE_SESSIONS):
-            fleet.submit(prompt="Go.", model=model, overrides=overrides)
+            fleet.submit(prompt="Go.", model=model)
         fleet.provider.wait_for(model, calls=2 * LIVE_SESSIONS, timeout=300)
         return (memory_mib(worker_pid(fleet)) - before) / LIVE_SESSIONS
 
@@ -133,15 +134,13 @@ def peer_session(python: str) -> dict[str, float]:
     return dict(json.loads(subprocess.check_output([python, script, LATEST]).splitlines()[-1]))
 
 
-def measure(
-    rounds: int, batch: int, peer: str | None, overrides: list[str]
-) -> dict[str, list[float]]:
+def measure(rounds: int, batch: int, peer: str | None) -> dict[str, list[float]]:
     seen: defaultdict[str, list[float]] = defaultdict(list)
     program = str(Path(sys.executable).with_name("cellblock"))
     with fresh_fleet(CELLBLOCK_WARM=2) as warm, fresh_fleet(CELLBLOCK_WARM=0) as cold:
-        starters = {"warm": Starter(warm, overrides, True), "cold": Starter(cold, overrides, False)}
+        starters = {"warm": Starter(warm, [], True), "cold": Starter(cold, [], False)}
         for _ in range(rounds):
-            figures = baseline.one_session(LATEST) | one_session(cold, overrides)
+            figures = baseline.one_session(LATEST) | one_session(cold, [])
             figures |= {name: starter.first_result_ms() for name, starter in starters.items()}
             figures |= peer_session(peer) if peer else {}
             figures["typer"] = command_ms(cold, sys.executable, "-c", TYPER_APP, "--help")
@@ -151,8 +150,8 @@ def measure(
                 seen[name].append(value)
     if batch:
         seen["baseline_rate"].append(baseline.sessions_per_second(LATEST, batch, AT_ONCE))
-        seen["rate"].append(sessions_per_second(batch, overrides))
-        seen["node"].append(node_mib_per_session(overrides))
+        seen["rate"].append(sessions_per_second(batch))
+        seen["node"].append(node_mib_per_session())
     return seen
 
 
@@ -173,15 +172,11 @@ ROWS = (
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--batch", type=int, default=100)
     parser.add_argument("--peer")
-    parser.add_argument(
-        "--runtime", help="for Cellblock's sandboxes; the baseline keeps Docker's own"
-    )
     args = parser.parse_args()
-    overrides = [f"sandbox.runtime={args.runtime}"] if args.runtime else []
-    seen = measure(args.rounds, args.batch, args.peer, overrides)
+    seen = measure(args.rounds, args.batch, args.peer)
     rows: list[tuple[object, ...]] = [("Measure", "Median", "p95", "Baseline", "Ratio")]
     for label, name, yardstick in ROWS:
         if values := seen.get(name):

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.bare_fleet import BareFleet, private_redis
 from tests.support.fleet import local_fleet
 
 
@@ -17,6 +18,17 @@ def served(tmp_path_factory):
 
     with served_cluster(tmp_path_factory.mktemp("served")) as server:
         yield server
+
+
+@pytest.fixture(scope="module")
+def redis():
+    with private_redis() as redis:
+        yield redis
+
+
+@pytest.fixture
+def bare(redis):
+    return BareFleet(redis.url)
 
 
 SLOWEST = (

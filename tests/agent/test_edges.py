@@ -24,19 +24,7 @@ from cellblock.core.settings import Settings
 from cellblock.sandbox.frames import Request
 from cellblock.store.session import RefusedArtifact
 from cellblock.store.store import Store
-from tests.support.bare_fleet import BareFleet, private_redis
 from tests.support.providers import MockProvider
-
-
-@pytest.fixture(scope="module")
-def redis():
-    with private_redis() as redis:
-        yield redis
-
-
-@pytest.fixture
-def bare(redis):
-    return BareFleet(redis.url)
 
 
 def activate(bare, store):

@@ -1,14 +1,12 @@
 import signal
 import subprocess
 
+from tests.support.certificates import self_signed
 from tests.support.cluster import cluster, free_port
 
 
 def test_the_node_command_joins_over_tls_and_a_client_needs_no_docker(tmp_path):
-    cert, key, port = tmp_path / "cert.pem", tmp_path / "key.pem", free_port()
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=redis"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key]
-    subprocess.run(["openssl", *request.split(), *names], check=True, capture_output=True)
+    (cert, _), key, port = self_signed(tmp_path), tmp_path / "key.pem", free_port()
     tls = f"--tls-port {port} --tls-cert-file {cert} --tls-key-file {key} --tls-auth-clients no"
     with cluster(tmp_path, *tls.split()) as fleet:
         url = f"rediss://:{fleet.redis.password}@127.0.0.1:{port}/0?ssl_ca_certs={cert}"

@@ -1,6 +1,4 @@
 import socket
-import ssl
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +7,7 @@ import pytest
 from cellblock.core.abort import Abort
 from cellblock.core.errors import Aborted, ProviderError
 from cellblock.providers import connections
+from tests.support.certificates import self_signed
 from tests.support.providers import MockProvider, fail, hang, in_order
 from tests.support.providers.caller import Caller
 
@@ -103,13 +102,7 @@ def test_a_server_that_is_down_is_retryable_and_not_charged(mock):
 
 
 def test_tls_is_verified_kept_alive_and_can_be_aborted(tmp_path, monkeypatch, request):
-    command = (
-        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem "
-        "-out cert.pem -subj /CN=mock -addext subjectAltName=IP:127.0.0.1"
-    )
-    subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
+    _, tls = self_signed(tmp_path)
     with MockProvider(tls=tls) as mock:
         ask = Caller(mock, mock.model(in_order("One.", "Two.", hang())))
         with pytest.raises(ProviderError, match="CERTIFICATE_VERIFY_FAILED"):

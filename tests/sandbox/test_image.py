@@ -4,7 +4,6 @@ import json
 import os
 import secrets
 import shutil
-import ssl
 import subprocess
 import threading
 import zipfile
@@ -23,6 +22,7 @@ from cellblock.sandbox import bootstrap, downloads, image, layers
 from cellblock.sandbox.docker import connect, is_local
 from cellblock.sandbox.image import LATEST, base_image, ensure_image, runtime_of
 from cellblock.sandbox.superseded import remove_superseded
+from tests.support.certificates import self_signed
 from tests.support.engines import own_engine
 
 SECRET = secrets.token_hex(12)
@@ -99,18 +99,6 @@ def private_index(request):
         archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
         archive.writestr(f"{info}/RECORD", "")
     return 200, wheel.getvalue()
-
-
-def self_signed(folder):
-    certificate, key = folder / "company.pem", folder / "company.key"
-    command = (
-        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=company "
-        "-addext subjectAltName=IP:127.0.0.1"
-    )
-    subprocess.run([*command.split(), "-out", certificate, "-keyout", key], check=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
-    return certificate, tls
 
 
 def forget_pip_variables(patch):

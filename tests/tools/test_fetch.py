@@ -1,6 +1,5 @@
 import gzip
 import ssl
-import subprocess
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -11,6 +10,7 @@ from cellblock.core.abort import Abort
 from cellblock.core.errors import Denied, RequestFailed, UsageError
 from cellblock.core.policy import Grants
 from cellblock.tools import fetch as fetching
+from tests.support.certificates import self_signed
 
 GZIP = {"Content-Encoding": "gzip"}
 PAGES = {
@@ -146,12 +146,7 @@ def test_a_name_for_loopback_needs_loopback_granted(tools, site, lookups):
 
 
 def test_the_certificate_must_be_for_the_name_and_not_the_address(tools, tmp_path, monkeypatch):
-    pem = tmp_path / "site.pem"
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=docs"
-    command += " -addext subjectAltName=DNS:docs.test,IP:127.0.0.1"
-    subprocess.run([*command.split(), "-keyout", pem, "-out", pem], check=True, capture_output=True)
-    served = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    served.load_cert_chain(pem)
+    pem, served = self_signed(tmp_path, "DNS:docs.test,IP:127.0.0.1")
     monkeypatch.setattr(fetching, "_tls", lambda: ssl.create_default_context(cafile=pem))
     with listening(served) as site:
         hosts = (f"*.test:{site.server_port}", site.host)
