@@ -12,6 +12,7 @@ from cellblock.core.abort import Abort
 from cellblock.core.errors import Aborted, Denied, RequestFailed, UsageError
 from cellblock.core.policy import Grants
 from cellblock.core.settings import Settings
+from cellblock.tools import servers
 from cellblock.tools.host import HostTools
 from tests.support.mcp_server import SECRET, http_server, stdio_table
 
@@ -127,6 +128,10 @@ def test_an_abort_ends_its_call_on_the_server_and_no_other(demo):
 def test_a_stdio_server_from_start_to_stop(tools, tmp_path, monkeypatch, capfd):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "a provider key")
     configure(tmp_path, stdio_table())
+    connections, connect = [], servers.Connection
+    monkeypatch.setattr(
+        servers, "Connection", lambda *given: connections.append(connect(*given)) or connections[-1]
+    )
     with ThreadPoolExecutor() as pool:
         (first,) = set(pool.map(lambda _: call(tools, "pid"), range(4)))
     basics = {"HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER", "LC_CTYPE"}
@@ -138,7 +143,8 @@ def test_a_stdio_server_from_start_to_stop(tools, tmp_path, monkeypatch, capfd):
     assert second != first
 
     os.kill(second, 9)
-    until(lambda: not is_running(second))
+    # A call that raced with the host's noticing would rightly fail as "may or may not".
+    until(connections[-1].ended.is_set)
     third = call(tools, "pid")
     tools.close()
     assert not is_running(third)
