@@ -172,6 +172,12 @@ def redis_load(nodes: int) -> Figures:
             script = bare.redis.info("commandstats")["cmdstat_evalsha"]
             return script["usec"] / times, script["calls"] / times
 
+        def whole_job() -> None:
+            bare.submit(1, flat)
+            bare.claim().finish("completed")
+            bare.run_workflows()
+
+        job, _ = cost(whole_job, 200)
         bare.submit(8 * nodes + 1000, flat)
         running = [bare.claim() for _ in range(8 * nodes)]
 
@@ -196,8 +202,9 @@ def redis_load(nodes: int) -> Figures:
         return {
             "scripts for a step": calls,
             "Redis's time for a step (µs)": stepping,
+            "Redis's time to start and end a job (µs)": job,
             "admissions a second that Redis can make": 10**6 / admitting,
-            "share of Redis spent on idle nodes (%)": cost(second_of_upkeep, 50)[0] * nodes / 10**4,
+            "share of Redis spent on upkeep (%)": cost(second_of_upkeep, 50)[0] * nodes / 10**4,
         }
 
 

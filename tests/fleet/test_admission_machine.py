@@ -134,6 +134,7 @@ class Admission(RuleBasedStateMachine):
             assert on_engine[id] == engine["held"] <= self.max_sandboxes
         for status in LIVE:
             assert fleet[status] == sum(s["status"] == status for s in sessions)
+        assert fleet["due"] == sum("due_in" in j for j in self.bare.rows("j").values())
         under_way = Counter(s.get("parent") for s in sessions if "engine" in s or "class" in s)
         assert all(count <= MAX_CHILDREN for parent, count in under_way.items() if parent)
         assert all("engine" not in s for s in sessions if s["status"] not in LIVE)

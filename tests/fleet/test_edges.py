@@ -2,6 +2,8 @@
 
 from itertools import islice
 
+import pytest
+
 from cellblock.client.direct import DirectBackend
 from cellblock.core.events import ModelCalled
 from cellblock.core.policy import Policy
@@ -60,3 +62,22 @@ def test_following_ends_at_the_last_event_of_a_job_that_the_store_could_not_take
     lease.finish(JobResult(id=id, kind="run", status="failed"), sealed=False)
     *_, last = backend.events(id)
     assert list(islice(backend.watch(id, last.seq, follow=True), 1)) == []
+
+
+@pytest.mark.parametrize("roots_for_a_node", [0, 3])
+def test_the_upkeep_of_a_node_does_not_grow_with_an_idle_or_a_full_fleet(bare, roots_for_a_node):
+    def commands_with(nodes):
+        for n in range(len(bare.nodes), nodes):
+            bare.join(f"n{n}", f"e{n}", slots=2)
+        bare.submit(roots_for_a_node * nodes)
+        bare.redis.config_resetstat()
+        bare.nodes["n0"].beat()
+        bare.nodes["n0"].sweep()
+        return sum(stat["calls"] for stat in bare.redis.info("commandstats").values())
+
+    assert commands_with(2) == commands_with(20)
+
+
+def test_a_node_that_retires_leaves_no_key(bare):
+    bare.join().retire("n1", crashed=False)
+    assert bare.redis.keys("*nodes*") + bare.redis.keys("cb:n:*") == []

@@ -7,11 +7,9 @@ local LEAST_SANDBOX_MEMORY = 128 * 2 ^ 20
 local function slots_of(n) return n.slots or fleet().max_running or n.default_slots end
 
 -- A cap falls only while its engine is empty, since the trees on it counted on the old one.
-local function refresh_cap(e, nodes)
+local function refresh_cap(e)
   local slots = 0
-  for _, n in ipairs(nodes) do
-    if n.engine == e.id then slots = slots + slots_of(n) end
-  end
+  for _, n in ipairs(live_nodes(e.id)) do slots = slots + slots_of(n) end
   local running = math.min(slots, fleet().max_running or slots)
   local cap = e.max_sandboxes
     or math.min(2 * running + fleet().depth, math.floor(e.memory / LEAST_SANDBOX_MEMORY))
@@ -124,10 +122,10 @@ local function admit_workflows(nodes)
   table.sort(nodes, function(a, b) return a.workflows < b.workflows end)
   for _, n in ipairs(nodes) do
     for _, pool in ipairs(n.draining and {} or n.pools) do
-      while n.workflows < WORKFLOWS_PER_NODE do
+      while fleet().due > 0 and n.workflows < WORKFLOWS_PER_NODE do
         local id = call('ZPOPMIN', 'workflows:' .. pool)[1]
         if not id then break end
-        job(id).due_in, n.workflows = nil, n.workflows + 1
+        job(id).due_in, n.workflows, fleet().due = nil, n.workflows + 1, fleet().due - 1
         dispatch(job(id), n)
       end
     end
@@ -135,7 +133,7 @@ local function admit_workflows(nodes)
 end
 
 local function admit()
-  local nodes, f = live_nodes(), fleet()
-  while f.queued > 0 and f.busy < (f.max_running or math.huge) and admit_session(nodes) do end
-  admit_workflows(nodes)
+  local f = fleet()
+  while f.queued > 0 and f.busy < (f.max_running or math.huge) and admit_session(live_nodes()) do end
+  if f.due > 0 then admit_workflows(live_nodes()) end
 end

@@ -43,9 +43,8 @@ end
 
 local function doom(engine_id, name, job_id)
   call('HSET', 'e:' .. engine_id .. ':sandboxes', name, 'doomed ' .. (job_id or ''))
-  for _, n in ipairs(live_nodes()) do
-    if n.engine == engine_id then return poke(n.id, 'doomed') end
-  end
+  local n = live_nodes(engine_id)[1]
+  if n then poke(n.id, 'doomed') end
 end
 
 local function drop_container(s)

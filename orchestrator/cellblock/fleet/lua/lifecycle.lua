@@ -9,7 +9,11 @@ local function wake_workflow(j)
     j.dirty = true
     return
   end
-  if j.due_in then call('ZREM', 'workflows:' .. j.due_in, j.id) end
+  if j.due_in then
+    call('ZREM', 'workflows:' .. j.due_in, j.id)
+  else
+    fleet().due = fleet().due + 1
+  end
   j.due_in, must_admit = j.stop and ANY_POOL or j.pool, true
   call('ZADD', 'workflows:' .. j.due_in, (j.epoch == 0 and RANK or 0) + ticket(), j.id)
 end

@@ -6,7 +6,7 @@ local GRACE = 2.5 -- seconds for nodes to renew their leases, after a time when 
 local function set_caps(a, e)
   fleet().max_running = a.max_running or fleet().max_running
   e.max_sandboxes, e.warm = a.max_sandboxes or e.max_sandboxes, a.warm or e.warm
-  refresh_cap(e, live_nodes())
+  refresh_cap(e)
   must_admit = true
 end
 
@@ -20,6 +20,16 @@ function ops.configure(a)
   return {}
 end
 
+local function rosters(n)
+  local keys = {'nodes', 'e:' .. n.engine .. ':nodes'}
+  for _, pool in ipairs(n.own) do keys[#keys + 1] = 'nodes:' .. pool end
+  return keys
+end
+
+local function keep_alive(n)
+  for _, key in ipairs(rosters(n)) do call('ZADD', key, now + n.lease, n.id) end
+end
+
 local function join(a)
   fleet().id = fleet().id or a.fleet
   local e = engine(a.engine) or put('e:' .. a.engine, {
@@ -27,21 +37,19 @@ local function join(a)
   })
   e.memory = a.memory
   local n = put('n:' .. a.node, {
-    id = a.node, engine = e.id, own = a.pools, pools = a.pools, slots = a.slots, default_slots = a.default_slots,
-    lease = a.lease, used = 0, workflows = 0, alive_until = now + a.lease,
+    id = a.node, engine = e.id, own = a.pools, pools = a.pools, slots = a.slots,
+    default_slots = a.default_slots, lease = a.lease, used = 0, workflows = 0,
   })
-  call('SADD', 'nodes', n.id)
-  call('SADD', 'engines', e.id)
+  keep_alive(n)
   set_caps(a, e)
   return n
 end
 
 -- The pools that have jobs, and no node of their own.
-local function orphan_pools(nodes)
+local function orphan_pools()
   local orphans = {}
-  for _, pool in ipairs(call('HKEYS', 'pools')) do orphans[pool] = true end
-  for _, n in ipairs(nodes) do
-    for _, pool in ipairs(n.own) do orphans[pool] = nil end
+  for _, pool in ipairs(call('HKEYS', 'pools')) do
+    if call('ZCOUNT', 'nodes:' .. pool, now, '+inf') == 0 then orphans[pool] = true end
   end
   return orphans
 end
@@ -52,7 +60,8 @@ function ops.beat(a)
   if now - (f.last_beat or now) > a.lease / 2 then f.grace_until = now + GRACE end
   f.last_beat = now
   local n = row('n:' .. a.node) or join(a)
-  n.alive_until, n.draining, n.cells = now + n.lease, a.draining, a.cells
+  n.draining, n.cells = a.draining, a.cells
+  keep_alive(n)
   engine(n.engine).given_up_at = now + 2 * n.lease
   local news = {}
   for id, held in pairs(a.leases) do
@@ -65,14 +74,13 @@ function ops.beat(a)
       news[id] = 'lost'
     end
   end
-  local nodes, e = live_nodes(), engine(n.engine)
-  local orphans = orphan_pools(nodes)
+  local e, orphans = engine(n.engine), orphan_pools()
   n.pools = {unpack(n.own)}
   for _, pool in ipairs(a.inherited) do
     if orphans[pool] then table.insert(n.pools, pool) end
   end
-  refresh_cap(e, nodes)
-  must_admit = true
+  refresh_cap(e)
+  must_admit = must_admit or n.used < slots_of(n) or f.due > 0
   return {
     news = news, orphans = orphans, jobs = call('SCARD', 'jobs'), ticket = f.ticket, warm = e.warm or 0,
   }
@@ -80,8 +88,9 @@ end
 
 -- Forget a node that is known to be gone, without waiting for its leases to run out.
 local function retire(id, crashed)
-  if not row('n:' .. id) then return end
-  call('SREM', 'nodes', id)
+  local n = row('n:' .. id)
+  if not n then return end
+  for _, key in ipairs(rosters(n)) do call('ZREM', key, id) end
   drop('n:' .. id)
   for _, held in ipairs(call('ZRANGE', 'leases', 0, -1)) do
     if runnable(held).node == id then take_back(runnable(held), crashed) end
@@ -101,9 +110,7 @@ function ops.sweep(a)
     for _, id in ipairs(due('leases')) do
       if runnable(id).node then take_back(runnable(id), true) end
     end
-    for _, id in ipairs(call('SMEMBERS', 'nodes')) do
-      if row('n:' .. id).alive_until < now then retire(id, true) end
-    end
+    for _, id in ipairs(due('nodes')) do retire(id, true) end
   end
   for _, id in ipairs(due('timers')) do wake(session(id), 'timer') end
   for _, id in ipairs(due('deadlines')) do

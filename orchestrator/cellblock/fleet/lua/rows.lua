@@ -14,7 +14,8 @@
 --   workflows:POOL         sorted jobs whose workflow is due
 --   e:ID:sandboxes         the journal: name -> owner   e:ID:idle      waiters that can give way
 --   leases timers deadlines   sorted by when they fall due
---   nodes engines jobs     sets                         metrics        hash of counters
+--   nodes  e:ID:nodes  nodes:POOL   all nodes, an engine's, a pool's own; sorted by expiry
+--   jobs                   set                          metrics        hash of counters
 --   pools                  hash: pool -> live jobs      ticks          hash: schedule -> last tick
 --   key:KEY                the live job with that key   last:CALLER    its last call and answer
 
@@ -69,7 +70,7 @@ local function runnable(id) return is_session(id) and session(id) or job(id) end
 
 local function fleet()
   return row('fleet') or put('fleet', {
-    format = 1, ticket = 0, depth = 2, busy = 0, queued = 0, running = 0, waiting = 0,
+    format = 1, ticket = 0, depth = 2, busy = 0, queued = 0, running = 0, waiting = 0, due = 0,
   })
 end
 
@@ -102,14 +103,13 @@ local function emit(j, s, body)
   return line
 end
 
-local function live_nodes()
-  local nodes = {}
-  local ids = call('SMEMBERS', 'nodes')
+-- Those of one engine, or of the fleet. Every node beats and sweeps all the time, so neither may
+-- read the whole fleet's without cause: the cost would grow with the square of the nodes.
+local function live_nodes(engine_id)
+  local roster = engine_id and 'e:' .. engine_id .. ':nodes' or 'nodes'
+  local nodes, ids = {}, call('ZRANGEBYSCORE', roster, now, '+inf')
   table.sort(ids)
-  for _, id in ipairs(ids) do
-    local n = row('n:' .. id)
-    if n.alive_until > now then nodes[#nodes + 1] = n end
-  end
+  for i, id in ipairs(ids) do nodes[i] = row('n:' .. id) end
   return nodes
 end
 

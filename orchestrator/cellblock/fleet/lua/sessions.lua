@@ -15,8 +15,7 @@ local function create_session(j, new, parent)
   if not new.internal then j.sessions = j.sessions + 1 end
   if s.room > fleet().depth then
     fleet().depth = s.room
-    local nodes = live_nodes()
-    for _, n in ipairs(nodes) do refresh_cap(engine(n.engine), nodes) end
+    for _, n in ipairs(live_nodes()) do refresh_cap(engine(n.engine)) end
   end
   call('SET', 's:' .. s.id .. ':spec', new.spec)
   call('RPUSH', 'j:' .. j.id .. ':sessions', s.id)
