@@ -6,7 +6,7 @@ import pytest
 
 from cellblock.core.errors import UsageError
 from tests.support.fleet import local_fleet
-from tests.support.providers import cell, hang, say, steps
+from tests.support.providers import PROTOCOLS, cell, hang, say, steps
 from tests.support.providers.replies import resolve
 from tests.support.trees import run_five, tree
 from tests.support.waiting import eventually
@@ -43,6 +43,21 @@ def test_five_trees_at_once_complete_in_four_sandboxes(tmp_path):
             fleet.submit(
                 prompt="x", model=fleet.provider.model(""), overrides=["delegation.max_depth=4"]
             )
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_children_that_all_end_during_one_model_call_are_each_heard_of(fleet, protocol):
+    ended, grow = threading.Event(), tree(collects=False)
+
+    def behaviour(talk):
+        held = talk.task == "level 1" and talk.step == 1
+        return hang("Too early.", until=ended) if held else grow(talk)
+
+    model = fleet.provider.model(behaviour, protocol=protocol)
+    job = fleet.submit(prompt="level 1", model=model, overrides=["delegation.max_depth=1"])
+    eventually(lambda: len(fleet.events(job, "session_ended")) == 3)
+    ended.set()
+    assert fleet.wait(job).answer == "4"
 
 
 def test_a_child_has_its_own_source_and_its_files_come_before_its_message(fleet, tmp_path):

@@ -1,5 +1,6 @@
 """A mock model that grows a tree of sessions, three generations deep."""
 
+import re
 import time
 
 from tests.support.providers import cell
@@ -19,7 +20,8 @@ def tree(collects, fan=3):
             return "1" if "max_depth" in talk.last else "a great-grandchild was not refused"
         if collects:
             return str(int(talk.last) + 1)
-        answers = [m.text.splitlines()[-1][2:] for m in talk.messages if " ended: " in m.text]
+        # Notices that arrive together share one turn of the conversation.
+        answers = re.findall(r" ended: .*\n> (.*)", talk.text)
         return str(sum(map(int, answers)) + 1)
 
     return behaviour
