@@ -30,6 +30,7 @@ def prune(settings: Settings, store: Store, fleet: Fleet | None, seconds: float)
         if ended is not None and ended < now - seconds:
             removed.append(id)
     remove_jobs(store, removed)
+    store.forget_removed()
     Mirror(settings).prune(seconds)
     return removed
 

@@ -18,7 +18,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cellblock.core.errors import NotFound, UsageError
+from cellblock.core.errors import NotFound, StoreError, UsageError
 from cellblock.core.ids import ID, job_of
 from cellblock.core.results import JobResult, JobSummary
 from cellblock.core.values import Open
@@ -177,12 +177,20 @@ class Store:
             if folder.exists():
                 shutil.rmtree(folder)
 
-    def remember(self, key: str, value: str) -> None:
-        write_record(self._memo(key), _Memo(key=key, value=value))
+    def remember(self, key: str, job: str) -> None:
+        write_record(self._memo(key), _Memo(key=key, value=job))
 
     def recall(self, key: str) -> str | None:
         memo = read_record(self._memo(key), _Memo)
         return memo.value if memo else None
+
+    def forget_removed(self) -> None:
+        """Drop the memos whose jobs are gone. One that cannot be read is left as it is."""
+        for path in self.root.glob("memos/*.json"):
+            with suppress(StoreError), storing(path):
+                memo = read_record(path, _Memo)
+                if memo and not (self.root / "jobs" / memo.value).exists():
+                    path.unlink()
 
     @cached_property
     def secret(self) -> bytes:
