@@ -30,6 +30,7 @@ from tests.support.fleet import TestFleet
 from tests.support.providers import Conversation, Reply, cell, hang, steps
 
 LOG_LINGERS = 12
+STEP_ROUNDS = 8
 Figures = dict[str, float]
 
 
@@ -88,34 +89,37 @@ def queued(count: int) -> Figures:
         return figures | at_rest(fleet, floor)
 
 
-def many_steps(count: int) -> Figures:
+def one_long_session(fleet: TestFleet, count: int) -> tuple[float, float]:
+    """The milliseconds of a step, and those of the mock's CPU in it."""
     times = []
 
     def behaviour(talk: Conversation) -> Reply | str:
         times.append((time.perf_counter(), time.process_time()))
         return "Done." if talk.step > count else cell(NEXT_CELL if talk.step else FIRST_CELL)
 
+    overrides = ["limits.steps=9999", "budget.max_tokens=999999999"]
+    fleet.submit(prompt="Go.", model=fleet.provider.model(behaviour), overrides=overrides)
+    settle(fleet)
+    (start, start_cpu), (end, end_cpu) = times[2], times[-1]
+    return (end - start) / (count - 1) * 1000, (end_cpu - start_cpu) / (count - 1) * 1000
+
+
+def many_steps(*counts: int) -> list[Figures]:
+    """The sizes take turns of equal length: a shared machine drifts by more than they differ."""
+    seen: dict[int, list[tuple[float, float]]] = {count: [] for count in counts}
     with fresh_fleet() as fleet:
-        floor, means = redis_mib(fleet), []
-        redis = fleet.backend.link.running().connection.redis
-        redis.config_resetstat()
-        for _ in range(5):
-            times.clear()
-            model = fleet.provider.model(behaviour)
-            fleet.submit(
-                prompt="Go.",
-                model=model,
-                overrides=["limits.steps=9999", "budget.max_tokens=999999999"],
-            )
-            settle(fleet)
-            means.append(
-                [
-                    (end - start) / (count - 1) * 1000
-                    for start, end in zip(times[2], times[-1], strict=True)
-                ]
-            )
-        step, mock = (statistics.median(column) for column in zip(*means, strict=True))
-        return {"a step (ms)": step, "of which the mock's CPU (ms)": mock} | at_rest(fleet, floor)
+        floor = redis_mib(fleet)
+        for count in counts * STEP_ROUNDS:
+            seen[count] += [one_long_session(fleet, count) for _ in range(max(counts) // count)]
+        memory = at_rest(fleet, floor)
+    return [
+        {
+            "a step (ms)": statistics.mean(step for step, _ in runs),
+            "of which the mock's CPU (ms)": statistics.mean(mock for _, mock in runs),
+        }
+        | memory
+        for runs in seen.values()
+    ]
 
 
 def live_at_once(count: int) -> Figures:
@@ -208,19 +212,23 @@ def redis_load(nodes: int) -> Figures:
         }
 
 
-CASES: dict[str, tuple[Callable[[int], Figures], str, int]] = {
-    "sessions": (sessions, "sessions", 100),
-    "queued": (queued, "queued jobs", 1000),
+def apart(case: Callable[[int], Figures]) -> Callable[..., list[Figures]]:
+    return lambda *sizes: [case(size) for size in sizes]
+
+
+CASES: dict[str, tuple[Callable[..., list[Figures]], str, int]] = {
+    "sessions": (apart(sessions), "sessions", 100),
+    "queued": (apart(queued), "queued jobs", 1000),
     "steps": (many_steps, "steps", 100),
-    "live": (live_at_once, "live at once", 10),
-    "source": (source, "files", 5000),
-    "redis": (redis_load, "nodes", 10),
+    "live": (apart(live_at_once), "live at once", 10),
+    "source": (apart(source), "files", 5000),
+    "redis": (apart(redis_load), "nodes", 10),
 }
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or CASES:
         case, unit, size = CASES[name]
-        small, large = case(size), case(size * 10)
+        small, large = case(size, size * 10)
         ratios = {key: f"{large[key] / small[key]:.2f}" if small[key] else "" for key in small}
         header = ("", f"{size:,} {unit}", f"{size * 10:,} {unit}", "Ratio")
         print_table(header, *((key, small[key], large[key], ratios[key]) for key in small))
