@@ -100,6 +100,7 @@ def one_long_session(fleet: TestFleet, count: int) -> tuple[float, float]:
     overrides = ["limits.steps=9999", "budget.max_tokens=999999999"]
     fleet.submit(prompt="Go.", model=fleet.provider.model(behaviour), overrides=overrides)
     settle(fleet)
+    assert len(times) == count + 2
     (start, start_cpu), (end, end_cpu) = times[2], times[-1]
     return (end - start) / (count - 1) * 1000, (end_cpu - start_cpu) / (count - 1) * 1000
 
