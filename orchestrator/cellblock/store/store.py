@@ -187,9 +187,9 @@ class Store:
     def forget_removed(self) -> None:
         """Drop the memos whose jobs are gone. One that cannot be read is left as it is."""
         for path in self.root.glob("memos/*.json"):
-            with suppress(StoreError), storing(path):
+            with suppress(StoreError, NotFound), storing(path):
                 memo = read_record(path, _Memo)
-                if memo and not (self.root / "jobs" / memo.value).exists():
+                if memo and not self.folder(memo.value).exists():
                     path.unlink()
 
     @cached_property
