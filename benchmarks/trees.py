@@ -13,4 +13,5 @@ if __name__ == "__main__":
         started = time.monotonic()
         answers, peak = run_five(fleet, fan=3)
         assert answers == ["13"] * 5, answers
+        assert peak <= 4 and fleet.provider.peak_in_flight() <= 4
         print(f"65 sessions in {time.monotonic() - started:.0f} s, with at most {peak} containers")
