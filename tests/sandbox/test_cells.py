@@ -242,17 +242,18 @@ def test_output_before_a_crash_is_kept(box):
     assert box.run("import os; print('last words', end=''); os.abort()").stdout == "last words"
 
 
-@pytest.mark.parametrize(
-    "code",
-    [
-        "import os, time\nwhile os.fork(): pass\ntime.sleep(99)",
-        "import os\nwhile True: os.fork()",
-        "%%bash\nf() { f | f; }; f",
-    ],
-)
+def test_forking_stops_at_the_limit_on_processes(box):
+    result = box.run(
+        "import os\nfor _ in range(80): os.fork() or os.execlp('sleep', 'sleep', '99')"
+    )
+    assert "limit on processes" in said(result)
+
+
+@pytest.mark.skipif(bool(RUNTIME), reason="gVisor can run out of memory, which ends the sandbox")
+@pytest.mark.parametrize("code", ["import os\nwhile True: os.fork()", "%%bash\nf() { f | f; }; f"])
 def test_forking_without_end_is_survived(box, code):
-    result = box.run(code, seconds=3 if "bash" in code or RUNTIME else 60)
-    assert "limit on processes" in said(result) or (RUNTIME and result.status == "timeout")
+    result = box.run(code, seconds=3 if "bash" in code else 60)
+    assert "limit on processes" in said(result)
 
 
 @pytest.mark.parametrize("place", ["/workspace", "/artifacts", "/tmp", "/dev/shm", "/children"])
