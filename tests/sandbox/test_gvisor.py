@@ -1,4 +1,5 @@
 import socket
+import time
 
 import pytest
 
@@ -48,6 +49,17 @@ def test_a_cell_that_waits_on_the_host_survives_a_pause(engine, worker):
     box.sandbox.reply(asked.id, "ok", 2)
     assert box.finish(cell).value == "42"
     engine.remove("waits")
+    assert engine.inventory() == {}
+
+
+def test_a_paused_sandbox_is_woken_before_it_is_killed(engine, worker):
+    engine.create("paused", worker, POLICY).pause()
+    engine.remove("paused")
+    events = engine.client.events(
+        since=1, until=time.time(), filters={"container": "paused"}, decode=True
+    )
+    actions = [event["Action"] for event in events]
+    assert [each for each in actions if each in ("unpause", "kill")] == ["unpause", "kill"]
     assert engine.inventory() == {}
 
 

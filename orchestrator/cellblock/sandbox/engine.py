@@ -132,6 +132,7 @@ class Engine:
             sandbox.detach()
         deadline = time.monotonic() + REMOVAL_SECONDS
         with docker_call("remove the sandbox"):
+            self._unpause_gvisor(name)
             while True:
                 try:
                     with suppress(NotFound):
@@ -144,6 +145,13 @@ class Engine:
                     if error.status_code != 409 or time.monotonic() > deadline:
                         raise
                     time.sleep(0.05)
+
+    def _unpause_gvisor(self, name: str) -> None:
+        """Paused, gVisor takes no signal: Docker's kill waits ten seconds, and may then fail."""
+        with suppress(APIError):  # It is gone, or somebody else was first.
+            found = self._api.inspect_container(name)
+            if found["State"]["Paused"] and "runsc" in found["HostConfig"]["Runtime"]:
+                self._api.unpause(name)
 
     def inventory(self) -> dict[str, Found]:
         """This fleet's sandboxes, by name, and what is left of any."""
